@@ -1,0 +1,1 @@
+"""Formulas, written once: plain Python over a few named operations, run on tensors or traced for the kernels."""

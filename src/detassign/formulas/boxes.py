@@ -1,0 +1,112 @@
+"""Boxes and points, and the ways to compare two of them."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from detassign.formulas.expression import Value
+from detassign.formulas.ops import atan, is_finite, maximum, minimum, sqrt, stop_gradient
+
+_LEAST_AREA = 1e-6
+_CIOU_EPS = 1e-7
+
+
+class Point(NamedTuple):
+    """A position, or a size along each axis, in pixels."""
+
+    x: Value
+    y: Value
+
+    def times(self, factor: Value) -> Point:
+        return Point(self.x * factor, self.y * factor)
+
+
+class Box(NamedTuple):
+    """Corners in pixels. For a `[..., 4]` tensor, write `Box(*tensor.unbind(-1))`."""
+
+    x1: Value
+    y1: Value
+    x2: Value
+    y2: Value
+
+    @classmethod
+    def around(cls, center: Point, reach: Point) -> Box:
+        """The box that extends `reach` to each side of `center`."""
+        return cls(center.x - reach.x, center.y - reach.y, center.x + reach.x, center.y + reach.y)
+
+    @property
+    def width(self) -> Value:
+        return self.x2 - self.x1
+
+    @property
+    def height(self) -> Value:
+        return self.y2 - self.y1
+
+    @property
+    def size(self) -> Point:
+        return Point(self.width, self.height)
+
+    @property
+    def area(self) -> Value:
+        return self.width * self.height
+
+    @property
+    def center(self) -> Point:
+        return Point((self.x1 + self.x2) / 2, (self.y1 + self.y2) / 2)
+
+    @property
+    def is_finite(self) -> Value:
+        return is_finite(self.x1) & is_finite(self.y1) & is_finite(self.x2) & is_finite(self.y2)
+
+
+def common(a: Box, b: Box) -> Box:
+    """The part that two boxes share. Its corners are swapped if there is none."""
+    return Box(maximum(a.x1, b.x1), maximum(a.y1, b.y1), minimum(a.x2, b.x2), minimum(a.y2, b.y2))
+
+
+def hull(a: Box, b: Box) -> Box:
+    """The smallest box that holds both."""
+    return Box(minimum(a.x1, b.x1), minimum(a.y1, b.y1), maximum(a.x2, b.x2), maximum(a.y2, b.y2))
+
+
+def intersection(a: Box, b: Box) -> Value:
+    shared = common(a, b)
+    return maximum(shared.width, 0) * maximum(shared.height, 0)
+
+
+def iou(a: Box, b: Box) -> Value:
+    # The order of the operations decides ties between anchors, so it is the published one.
+    shared = intersection(a, b)
+    return shared / maximum(a.area + b.area - shared, _LEAST_AREA)
+
+
+def iof(a: Box, b: Box) -> Value:
+    """The share of `a` that `b` covers."""
+    return intersection(a, b) / maximum(a.area, _LEAST_AREA)
+
+
+def ciou(a: Box, b: Box) -> Value:
+    """Complete IoU (Zheng et al., 2020): IoU, less penalties on the centres' distance and on unlike aspect ratios."""
+    height_a, height_b = a.height + _CIOU_EPS, b.height + _CIOU_EPS
+    shared = intersection(a, b)
+    overlap = shared / (a.width * height_a + b.width * height_b - shared + _CIOU_EPS)
+    both = hull(a, b)
+    offset = squared_distance(a.center, b.center) / (both.width**2 + both.height**2 + _CIOU_EPS)
+    aspect = 4 / math.pi**2 * (atan(a.width / height_a) - atan(b.width / height_b)) ** 2
+    return overlap - (offset + aspect * stop_gradient(aspect / (aspect - overlap + (1 + _CIOU_EPS))))
+
+
+def squared_distance(a: Point, b: Point) -> Value:
+    return (a.x - b.x) ** 2 + (a.y - b.y) ** 2
+
+
+def depth(point: Point, box: Box) -> Value:
+    """How far `point` lies inside `box`; negative outside."""
+    return minimum(minimum(point.x - box.x1, point.y - box.y1), minimum(box.x2 - point.x, box.y2 - point.y))
+
+
+def centerness(point: Point, box: Box) -> Value:
+    """1 at the centre of `box`, falling to 0 at its sides (Tian et al., 2019)."""
+    left, top, right, bottom = point.x - box.x1, point.y - box.y1, box.x2 - point.x, box.y2 - point.y
+    return sqrt(minimum(left, right) / maximum(left, right) * (minimum(top, bottom) / maximum(top, bottom)))

@@ -1,0 +1,96 @@
+"""The operations that a formula may use besides arithmetic, comparisons, `abs`, `**`, `&`, `|` and `~`.
+
+Each takes tensors or expressions. `minimum`, `maximum` and `clamp` pass on a NaN in their first argument.
+"""
+
+from collections.abc import Callable
+
+import torch
+
+from detassign.formulas import elementary
+from detassign.formulas.expression import Expr, Value, cast, select
+
+
+def _traced(*values: Value) -> bool:
+    return not any(isinstance(value, torch.Tensor) for value in values)
+
+
+def _unary(x: Value, traced: Callable[[Expr], Expr], eager: Callable[[torch.Tensor], torch.Tensor]) -> Value:
+    return traced(cast(x, torch.float32)) if _traced(x) else eager(x)
+
+
+def where(condition: Value, chosen: Value, otherwise: Value) -> Value:
+    choose: Callable[..., Value] = select if _traced(condition, chosen, otherwise) else torch.where
+    return choose(condition, chosen, otherwise)
+
+
+def minimum(a: Value, b: Value) -> Value:
+    if _traced(a, b):
+        return select(b < a, b, a)
+    return torch.minimum(a, b) if isinstance(b, torch.Tensor) else a.clamp(max=b)
+
+
+def maximum(a: Value, b: Value) -> Value:
+    if _traced(a, b):
+        return select(a < b, b, a)
+    return torch.maximum(a, b) if isinstance(b, torch.Tensor) else a.clamp(min=b)
+
+
+def clamp(x: Value, low: Value, high: Value) -> Value:
+    return minimum(maximum(x, low), high)
+
+
+def sqrt(x: Value) -> Value:
+    return _unary(x, elementary.sqrt, torch.sqrt)
+
+
+def exp(x: Value) -> Value:
+    return _unary(x, elementary.exp, torch.exp)
+
+
+def log(x: Value) -> Value:
+    return _unary(x, elementary.log, torch.log)
+
+
+def atan(x: Value) -> Value:
+    return _unary(x, elementary.atan, torch.atan)
+
+
+def floor(x: Value) -> Value:
+    return _unary(x, elementary.floor, torch.floor)
+
+
+def ceil(x: Value) -> Value:
+    return -floor(-x)
+
+
+def sigmoid(x: Value) -> Value:
+    return _unary(x, lambda logit: 1 / (1 + elementary.exp(-logit)), torch.sigmoid)
+
+
+def is_finite(x: Value) -> Value:
+    return _unary(x, lambda value: value - value == 0, torch.isfinite)
+
+
+def stop_gradient(x: Value) -> Value:
+    return _unary(x, lambda value: value, torch.Tensor.detach)
+
+
+def to_index(x: Value, low: Value, high: Value) -> Value:
+    """`x` rounded down, as an integer within `low..high`. NaN gives `low`, so the result is always safe to look up."""
+    bounded = floor(minimum(where(x > low, x, low), high))
+    return cast(bounded, torch.int32) if _traced(bounded) else bounded.long()
+
+
+def softplus(x: Value) -> Value:
+    """ln(1 + e^x), which is the cross-entropy of a logit `x` against 0."""
+
+    def traced(logit: Expr) -> Value:
+        small = exp(-abs(logit))
+        rounded = 1 + small
+        # The last factor undoes the rounding of the sum, which would swamp a small term.
+        return maximum(logit, 0) + where(rounded == 1, small, log(rounded) * (small / (rounded - 1)))
+
+    return _unary(x, traced, torch.nn.functional.softplus)
+
+

@@ -1,0 +1,80 @@
+"""What all rules share: the call, and checks of their parameters."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from numbers import Integral, Real
+
+import torch
+
+from detassign.steps.runner import run
+from detassign.steps.scene import Scene
+from detassign.structures.assignment import Assignment
+from detassign.structures.batch import Batch
+from detassign.structures.grid import Grid
+from detassign.structures.objects import Objects
+from detassign.structures.predictions import Predictions
+from detassign.structures.priors import Priors
+
+MAX_TOPK = 1024
+
+
+class Rule(ABC):
+    """A label assignment rule. Subclasses are frozen dataclasses, so they print, compare and pickle by parameters."""
+
+    def __call__(
+        self,
+        priors: Grid | Priors,
+        objects: Objects,
+        predictions: Predictions | None = None,
+        *,
+        generator: torch.Generator | None = None,
+        epoch: int | None = None,
+    ) -> Assignment:
+        """Assigns one batch. `predictions`, `generator` and `epoch` matter only to the rules that read them.
+
+        Raises:
+            ValueError: If an input has the wrong shape or device, or the rule reads something that is missing.
+            LabelError: If an object cannot be right. On a GPU, a later call or `detassign.check()` raises it.
+        """
+        return self.assign(Batch(priors, objects, predictions), generator, epoch)
+
+    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: int | None) -> Assignment:
+        """Runs the recipe. A rule with a warm-up, or with steps in plain PyTorch, overrides this."""
+        outputs = run(self, batch)
+        return Assignment(outputs["matched"], batch.objects, outputs.get("quality"))
+
+    @abstractmethod
+    def recipe(self, scene: Scene) -> None:
+        """The rule's steps. It is traced once, so it can branch on parameters but not on data."""
+
+    def _check_number(self, *names: str, low: float = 0, high: float = math.inf, optional: bool = False) -> None:
+        for name in names:
+            value = getattr(self, name)
+            if value is None and optional:
+                continue
+            if not isinstance(value, Real) or isinstance(value, bool) or not low <= float(value) <= high or math.isinf(value):
+                self._refuse(name, f"a number from {low} to {high}" if high < math.inf else f"a number, at least {low}")
+            object.__setattr__(self, name, float(value))
+
+    def _check_positive(self, *names: str, optional: bool = False) -> None:
+        self._check_number(*names, optional=optional)
+        for name in names:
+            if getattr(self, name) == 0:
+                self._refuse(name, "a number above 0")
+
+    def _check_count(self, *names: str, low: int = 1, high: int = MAX_TOPK, optional: bool = False) -> None:
+        for name in names:
+            value = getattr(self, name)
+            if value is None and optional:
+                continue
+            if not isinstance(value, Integral) or isinstance(value, bool) or not low <= int(value) <= high:
+                self._refuse(name, f"a whole number from {low} to {high}")
+            object.__setattr__(self, name, int(value))
+
+    def _check_choice(self, name: str, choices: Sequence[object]) -> None:
+        if getattr(self, name) not in choices:
+            self._refuse(name, " or ".join(map(repr, choices)))
+
+    def _refuse(self, name: str, expected: str) -> None:
+        raise ValueError(f"{type(self).__name__}: {name} is {getattr(self, name)!r}; expected {expected}")

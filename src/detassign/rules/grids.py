@@ -1,0 +1,49 @@
+"""The priors that the presets were published with, for an image's (height, width)."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from detassign.structures.checks import whole_pair
+from detassign.structures.grid import Grid
+
+PYRAMID = (8, 16, 32, 64, 128)
+_RATIOS = np.array([0.5, 1, 2], dtype=np.float32)  # Height over width.
+_OCTAVE = [2 ** (step / 3) for step in range(3)]
+
+
+def yolo_points(size: Sequence[int]) -> Grid:
+    return Grid(size, strides=(8, 16, 32))
+
+
+def square_anchors(size: Sequence[int]) -> Grid:
+    return Grid(size, PYRAMID, shapes=[[(8 * stride, 8 * stride)] for stride in PYRAMID], offset=0)
+
+
+def retinanet(size: Sequence[int]) -> Grid:
+    return mmdetection_anchors(size, PYRAMID, [4 * step for step in _OCTAVE])
+
+
+def retinanet_torchvision(size: Sequence[int]) -> Grid:
+    return torchvision_anchors(size, PYRAMID, [[int(4 * stride * step) for step in _OCTAVE] for stride in PYRAMID])
+
+
+def mmdetection_anchors(size: Sequence[int], strides: Sequence[int], scales: Sequence[float]) -> Grid:
+    """Sides are `scales` strides, rounded as MMDetection's are: that decides which anchors tie."""
+    return Grid(size, strides, [_shapes(np.multiply(scales, stride)).tolist() for stride in strides], offset=0)
+
+
+def torchvision_anchors(size: Sequence[int], strides: Sequence[int], sides: Sequence[Sequence[float]]) -> Grid:
+    """torchvision rounds half-sides to whole pixels, and derives each stride from the level's size."""
+    height, width = whole_pair("size", size)
+    cells = [(math.ceil(height / stride), math.ceil(width / stride)) for stride in strides]
+    shapes = [(np.round(_shapes(level) / 2) * 2).tolist() for level in sides]
+    return Grid(size, [(height // rows, width // columns) for rows, columns in cells], shapes, 0, level_sizes=cells)
+
+
+def _shapes(sides: Sequence[float] | np.ndarray) -> np.ndarray:
+    """(width, height) for each ratio, then each side, in float32."""
+    tall = np.sqrt(_RATIOS)[:, None]
+    lengths = np.asarray(sides, dtype=np.float32)
+    return np.stack([1 / tall * lengths, tall * lengths], -1).reshape(-1, 2)

@@ -1,0 +1,161 @@
+"""What a formula can know about one object and one prior."""
+
+import math
+
+import torch
+
+from detassign.backends.plan import CHANNEL, IMAGE, OBJECT, PRIOR, TRUE, Argument, Scratch
+from detassign.formulas.boxes import Box, Point
+from detassign.formulas.expression import Expr, Value, cast, node, variable, walk
+from detassign.formulas.ops import exp, sigmoid, where
+from detassign.structures import layout
+from detassign.structures.batch import PREDICTED, Signature
+
+# The prior's level and shape. It stays a variable until a scan is made, since a search knows it without any prior.
+SLAB = variable("slab")
+
+
+class Unsuitable(ValueError):
+    """The call lacks something that the rule reads. The text completes "<rule> ...", and the caller adds the rule."""
+
+
+class Pair:
+    """The fields of a pair, as expressions. A tensor is read only if a formula uses its field."""
+
+    def __init__(self, signature: Signature, boxes: Scratch, labels: Scratch) -> None:
+        self.layout = signature.layout
+        self.tensors = {name: Argument(name, dtype, ndim) for name, dtype, ndim in signature.tensors}
+        self._background_first = signature.background_first
+        self.object = Box(*(boxes[OBJECT, corner] for corner in range(4)))
+        self.label = labels[OBJECT, 0]
+        self.object_index, self.prior_index = OBJECT, PRIOR
+
+    def given(self, name: str, *index: Value) -> Expr:
+        """An element of a tensor that came with the call, as float32."""
+        return cast(self.tensors[name][index], torch.float32)
+
+    def given_box(self, name: str, *index: Value) -> Box:
+        return Box(*(self.given(name, *index, corner) for corner in range(4)))
+
+    @property
+    def image_size(self) -> Point | None:
+        """The image's own width and height, if they are known."""
+        if "image_sizes" in self.tensors:
+            return Point(self.given("image_sizes", IMAGE, 1), self.given("image_sizes", IMAGE, 0))
+        return Point(*(cast(variable(side), torch.float32) for side in ("width", "height"))) if self.layout.has_size else None
+
+    # The prior
+
+    def cell(self, field: int) -> Expr:
+        return self.tensors["cells"][field, PRIOR]
+
+    def slab(self, field: int) -> Expr:
+        return self.tensors["slabs"][SLAB, field]
+
+    @property
+    def level(self) -> Expr:
+        return SLAB if max(self.layout.shapes_per_cell) == 1 else self.slab(layout.LEVEL)
+
+    @property
+    def strides(self) -> list[float]:
+        """Each level's stride along x, as Python numbers."""
+        if self.layout.strides is None:
+            raise Unsuitable("measures in strides: use a Grid, or give Priors its level_sizes and strides")
+        return [x for _, x in self.layout.strides]
+
+    @property
+    def stride(self) -> Point:
+        assert self.strides
+        return Point(self.given("slab_sizes", SLAB, layout.STRIDE_X), self.given("slab_sizes", SLAB, layout.STRIDE_Y))
+
+    @property
+    def shape(self) -> Point:
+        """The anchor's width and height."""
+        if not self.layout.has_boxes:
+            raise Unsuitable("needs anchor boxes, and the grid has points: give it shapes, or use default_grid()")
+        if not self.layout.regular:
+            return self.anchor.size
+        return Point(*(self.given("slab_sizes", SLAB, field) for field in (layout.SHAPE_WIDTH, layout.SHAPE_HEIGHT)))
+
+    @property
+    def center(self) -> Point:
+        if not self.layout.regular:
+            return self.anchor.center
+        column, row = (cast(self.cell(field), torch.float32) for field in (layout.COLUMN, layout.ROW))
+        return Point((column + self.layout.offset) * self.stride.x, (row + self.layout.offset) * self.stride.y)
+
+    @property
+    def anchor(self) -> Box:
+        if self.layout.regular:
+            return Box.around(self.center, self.shape.times(0.5))
+        return self.given_box("prior_boxes", *(IMAGE, PRIOR)[3 - self.tensors["prior_boxes"].ndim :])
+
+    # The prior's prediction
+
+    def _predicted(self, name: str, what: str, *index: Value) -> Expr:
+        if name not in self.tensors:
+            raise Unsuitable(f"reads predictions: pass Predictions with {what}")
+        return self.tensors[name][IMAGE, PRIOR, *index]
+
+    @property
+    def predicted(self) -> Box:
+        return Box(*(self._predicted("predicted_boxes", "boxes", corner) for corner in range(4)))
+
+    @property
+    def has_objectness(self) -> bool:
+        return "objectness" in self.tensors
+
+    @property
+    def objectness(self) -> Value:
+        """As a probability."""
+        return sigmoid(self._predicted("objectness", "objectness"))
+
+    @property
+    def classes(self) -> Expr:
+        """How many classes the head has."""
+        return variable("channels") - int(self._background_first is not None)
+
+    @property
+    def score(self) -> Value:
+        """The probability of the object's class."""
+        return self._probability(self.label + int(bool(self._background_first)))
+
+    @property
+    def each_score(self) -> Value:
+        """The probability of each class in turn, inside `sum_over_classes` or `max_over_classes`."""
+        return self._probability(CHANNEL)
+
+    def sum_over_classes(self, term: Value) -> Expr:
+        return node("class_sum", torch.float32, where(self._is_class, term, 0.0))
+
+    def max_over_classes(self, term: Value) -> Expr:
+        return node("class_max", torch.float32, where(self._is_class, term, -math.inf))
+
+    @property
+    def _is_class(self) -> Expr:
+        if self._background_first is None:
+            return TRUE
+        return CHANNEL > 0 if self._background_first else self.classes > CHANNEL
+
+    def _output(self, column: Expr) -> Expr:
+        output = self._predicted("scores" if "scores" in self.tensors else "logits", "logits or scores", column)
+        # `finite` cannot see into a fold over the classes. There an infinity becomes NaN, which reaches the total.
+        return output + (output - output) if column is CHANNEL else output
+
+    def _probability(self, column: Expr) -> Value:
+        if "scores" in self.tensors:
+            return self._output(column)
+        if self._background_first is None:
+            return sigmoid(self._output(column))
+        highest = node("class_max", torch.float32, self._output(CHANNEL))
+        total = node("class_sum", torch.float32, exp(self._output(CHANNEL) - highest))
+        return exp(self._output(column) - highest) / total
+
+
+def finite(*values: Value) -> Expr:
+    """Whether every prediction that `values` read is finite."""
+    poison = None
+    for expr in walk(value for value in values if isinstance(value, Expr)):
+        if expr.op == "load" and getattr(expr.detail, "name", "") in PREDICTED and "channel" not in expr.variables:
+            poison = expr - expr if poison is None else poison + (expr - expr)
+    return TRUE if poison is None else poison == 0

@@ -1,0 +1,64 @@
+"""Traces a recipe once for each kind of input, and runs its plan on a batch."""
+
+from collections.abc import Hashable
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from detassign import backends
+from detassign.backends.plan import Plan, Program
+from detassign.steps import faults
+from detassign.steps.pair import Unsuitable
+from detassign.steps.scene import Scene
+from detassign.structures.batch import Batch, Signature
+
+
+class Traced:
+    """A recipe's plan for one signature, with its program on each backend that has run it."""
+
+    def __init__(self, rule: Hashable, recipe: str, signature: Signature) -> None:
+        scene = Scene(signature)
+        try:
+            getattr(rule, recipe)(scene)
+        except Unsuitable as lack:
+            raise ValueError(f"{type(rule).__name__} {lack}") from None
+        self.plan: Plan = scene.plan()
+        self.outputs = scene.outputs
+        self.arguments = [argument.name for argument in self.plan.arguments()]
+        self.inputs = [name for name in self.arguments if name in scene.pair.tensors]
+        self._programs: dict[str, Program] = {}
+
+    def allocate(self, sizes: tuple[int, ...], device: torch.device) -> dict[str, Tensor]:
+        images, objects, _, priors = sizes[:4]
+        return {
+            name: torch.empty((images, priors) if width is None else (objects, width), dtype=dtype, device=device)
+            for name, dtype, width in self.outputs
+        }
+
+    def __call__(self, inputs: dict[str, Tensor], sizes: tuple[int, ...], device: torch.device) -> dict[str, Tensor]:
+        backend = backends.backend_for(device)
+        if backend not in self._programs:
+            self._programs[backend] = backends.build(backend, self.plan)
+        # Only Triton runs ahead of the device. The others have the answer already.
+        watch = faults.watch(device) if backend == "triton" and device.type == "cuda" else None
+        if watch:
+            watch.raise_if_seen()
+        record = watch.record.expand(sizes[0], -1) if watch else faults.blank(sizes[0], device)
+        outputs = self.allocate(sizes, device)
+        tensors = {**inputs, **outputs, faults.RECORD.name: record}
+        self._programs[backend]([tensors[name] for name in self.arguments], sizes)
+        if watch:
+            watch.refresh()
+        else:
+            faults.raise_any(record)
+        return outputs
+
+
+trace = lru_cache(maxsize=512)(Traced)
+
+
+def run(rule: Hashable, batch: Batch, recipe: str = "recipe") -> dict[str, Tensor]:
+    """The outputs of the method `recipe` of `rule`, by name."""
+    traced = trace(rule, recipe, batch.signature())
+    return traced({name: batch.checked(name) for name in traced.inputs}, batch.sizes, batch.device)

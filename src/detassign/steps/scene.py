@@ -1,0 +1,140 @@
+"""The symbolic batch that a recipe works on, and the plan that grows in it."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Literal, NamedTuple
+
+import torch
+
+from detassign.backends.plan import (
+    FALSE,
+    IMAGE,
+    OBJECT,
+    PRIOR,
+    TRUE,
+    ZERO,
+    Argument,
+    Plan,
+    Scan,
+    Scratch,
+    Slots,
+    Sweep,
+    Write,
+)
+from detassign.formulas.expression import Expr, Value, constant, substitute
+from detassign.formulas.ops import where
+from detassign.steps import faults
+from detassign.steps.pair import SLAB, Pair, finite
+from detassign.structures import layout
+from detassign.structures.batch import Signature
+
+_EACH_ROW = Slots(constant(1), TRUE, ZERO)
+
+
+class Output(NamedTuple):
+    """A tensor that a plan fills: `[B, A]` without a width, else `[N, width]`."""
+
+    name: str
+    dtype: torch.dtype
+    width: int | None
+
+
+class Scene:
+    """Attributes:
+    pair: The fields that formulas are written in.
+    usable: Whether the object takes part: it is valid and sound, and has some area inside the image.
+    removed: Whether the prior takes no part, and ends as ignored. Set it before any search.
+    regions_handled: Whether the rule has its own test for ignore regions.
+    """
+
+    def __init__(self, signature: Signature) -> None:
+        self.outputs: list[Output] = []
+        self._scans: list[Scan] = []
+        self._scratch_count = 0
+        boxes, labels = self.scratch(torch.float32, "object", 4), self.scratch(torch.int32, "object")
+        self.pair = Pair(signature, boxes, labels)
+        self.has_regions = "ignore_boxes" in self.pair.tensors
+        self.regions_handled = False
+        self.usable = self._admit_objects()
+        self.removed = self._invalid_priors()
+
+    def scratch(self, dtype: torch.dtype, per: Literal["object", "prior", "image"], width: int = 1) -> Scratch:
+        self._scratch_count += 1
+        return Scratch(self._scratch_count, dtype, per, width)
+
+    def prior_element(self, dtype: torch.dtype) -> Expr:
+        """A new number for each prior, which starts as 0."""
+        return self.scratch(dtype, "prior")[IMAGE, PRIOR, 0]
+
+    def output(self, name: str, dtype: torch.dtype, width: int | None = None) -> Argument:
+        """A result of the plan. It starts undefined, so the recipe must set all of it."""
+        self.outputs.append(Output(name, dtype, width))
+        return Argument(name, dtype, 2)
+
+    def add(self, scan: Scan) -> None:
+        several = sum(self.pair.layout.shapes_per_cell) > 1
+        scan = scan.rewritten(partial(substitute, replacements={SLAB: self.pair.cell(layout.SLAB) if several else ZERO}))
+        if self._scans and _can_share(self._scans[-1], scan):
+            earlier = self._scans.pop()
+            scan = replace(earlier, writes=earlier.writes + scan.writes)
+        self._scans.append(scan)
+
+    def per_prior(self, value: Value, among: Value = True) -> Expr:
+        """`value`, which depends on no object, computed once for each prior `among` these. It is 0 for the others."""
+        value = constant(value)
+        stored = self.prior_element(value.dtype)
+        value = value if finite(value) is TRUE else where(finite(value), value, float("nan"))
+        self.add(Scan(Sweep(constant(among)), (Write.of("set", stored, value),)))
+        return stored
+
+    def has_objects(self) -> Expr:
+        """Whether the image has a usable object."""
+        flag = self.scratch(torch.int64, "image")[IMAGE, 0, 0]
+        self.add(Scan(replace(_EACH_ROW, active=self.usable), (Write.of("set", flag, 1),)))
+        return flag != 0
+
+    def plan(self) -> Plan:
+        tensors = self.pair.tensors
+        image_of = {"objects": tensors["image"]} | ({"regions": tensors["ignore_image"]} if self.has_regions else {})
+        return Plan(tuple(self._scans), image_of)
+
+    def _admit_objects(self) -> Expr:
+        """Checks the objects, and stores them so that no later formula can go out of range on a bad one."""
+        pair, tensors = self.pair, self.pair.tensors
+        if self.has_regions:
+            fault = faults.find(pair.given_box("ignore_boxes", OBJECT), tensors["ignore_image"][OBJECT])
+            self.add(Scan(replace(_EACH_ROW, active=fault.found), faults.record(fault, region=True), over="regions"))
+        box, label = pair.given_box("boxes", OBJECT), tensors["labels"][OBJECT]
+        classes = pair.classes if "logits" in tensors or "scores" in tensors else None
+        fault = faults.find(box, tensors["image"][OBJECT], label, classes)
+        valid = tensors["valid"][OBJECT] if "valid" in tensors else TRUE
+        usable = valid & ~fault.found & (box.x2 > box.x1) & (box.y2 > box.y1) & (box.x2 > 0) & (box.y2 > 0)
+        size = pair.image_size
+        if size is None and "prior_extent" in tensors:
+            size = pair.given("prior_extent", 0), pair.given("prior_extent", 1)
+        if size is not None:
+            usable &= ~((box.x1 >= size[0]) | (box.y1 >= size[1]))
+        self.add(Scan(replace(_EACH_ROW, active=valid & fault.found), faults.record(fault, region=False)))
+        admitted = self.scratch(torch.int32, "object")[OBJECT, 0]
+        stored = zip((*pair.object, pair.label, admitted), (*box, label, 1), strict=True)
+        self.add(Scan(_EACH_ROW, tuple(Write.of("set", target, value) for target, value in stored), keep=usable))
+        return admitted != 0
+
+    def _invalid_priors(self) -> Expr:
+        pair = self.pair
+        removed: Expr = FALSE if pair.layout.regular else ~pair.anchor.is_finite
+        if "prior_valid" in pair.tensors:
+            valid = pair.tensors["prior_valid"]
+            removed |= ~valid[(IMAGE, PRIOR)[2 - valid.ndim :]]
+        return removed
+
+
+def _can_share(earlier: Scan, later: Scan) -> bool:
+    """Whether two scans visit the same pairs and do not depend on each other, so that one pass can serve both."""
+
+    def pairs(scan: Scan) -> list[object]:
+        return [scan.over, type(scan.source), *map(id, replace(scan, writes=()).formulas())]
+
+    written = {write.buffer for write in earlier.writes}
+    touched = {load.detail for load in later.loads()} | {write.buffer for write in later.writes}
+    return pairs(earlier) == pairs(later) and written.isdisjoint(touched)

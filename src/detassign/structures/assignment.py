@@ -1,0 +1,79 @@
+"""What a rule returns."""
+
+import torch
+from torch import Tensor
+
+from detassign.structures.objects import Objects
+
+BACKGROUND = -1
+IGNORED = -2
+
+
+class Assignment:
+    """Which prior learns which object. Nothing here has a gradient, and only `pairs` waits for a GPU.
+
+    Attributes:
+        matched: `[B, A]` int32: an index into `objects`, or `BACKGROUND`, or `IGNORED`.
+        objects: The objects that were assigned.
+    """
+
+    def __init__(self, matched: Tensor, objects: Objects, quality: Tensor | None = None) -> None:
+        self.matched, self.objects, self._quality = matched, objects, quality
+
+    @property
+    def positive(self) -> Tensor:
+        """`[B, A]` bool."""
+        return self.matched >= 0
+
+    @property
+    def background(self) -> Tensor:
+        """`[B, A]` bool."""
+        return self.matched == BACKGROUND
+
+    @property
+    def ignored(self) -> Tensor:
+        """`[B, A]` bool."""
+        return self.matched == IGNORED
+
+    @property
+    def quality(self) -> Tensor:
+        """`[B, A]` float32: each positive's soft target, or 1 if the rule has none. It is 0 elsewhere."""
+        return self.positive.float() if self._quality is None else self._quality
+
+    def gather(self, values: Tensor, fill: float = 0) -> Tensor:
+        """`[B, A, ...]`: for each positive its object's row of the `[N, ...]` `values`, and `fill` elsewhere."""
+        if values.shape[:1] != self.objects.labels.shape:
+            raise ValueError(f"values has shape {list(values.shape)}; expected a row for each of {len(self.objects)} objects")
+        rows = torch.cat([values.new_full((1, *values.shape[1:]), fill), values])
+        return rows.index_select(0, self._rows()).view(*self.matched.shape, *values.shape[1:])
+
+    def labels(self, fill: int = -1) -> Tensor:
+        """`[B, A]` int64: each positive's class, and `fill` elsewhere."""
+        return self.gather(self.objects.labels.long(), fill)
+
+    def boxes(self) -> Tensor:
+        """`[B, A, 4]` float32: each positive's object, and zeros elsewhere."""
+        return self.gather(self.objects.boxes.detach().float())
+
+    def pairs(self) -> Tensor:
+        """`[P, 2]` int64: the object and the prior of each positive, sorted. The image is the object's."""
+        image, prior = self.positive.nonzero(as_tuple=True)
+        owner, order = self.matched[image, prior].sort(stable=True)
+        return torch.stack([owner.long(), prior[order]], 1)
+
+    def positives_per_object(self) -> Tensor:
+        """`[N]` int64."""
+        counts = torch.zeros(len(self.objects) + 1, dtype=torch.int64, device=self.matched.device)
+        return counts.index_add_(0, self._rows(), self.positive.flatten().long())[1:]
+
+    def lost(self) -> Tensor:
+        """`[N]` bool: the objects that no prior learns. Padding rows are not objects, so they are not lost."""
+        lost = self.positives_per_object() == 0
+        return lost if self.objects.valid is None else lost & self.objects.valid
+
+    def _rows(self) -> Tensor:
+        """Each prior's object counted from 1, with 0 for none, so that no index wraps around."""
+        return (self.matched.flatten() + 1).clamp_(min=0)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(matched={list(self.matched.shape)}, objects={len(self.objects)})"

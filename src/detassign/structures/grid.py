@@ -1,0 +1,145 @@
+"""Priors on regular grids, one grid for each level of a feature pyramid."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from detassign.structures import layout
+from detassign.structures.checks import positive_pair, whole_pair
+from detassign.structures.layout import MAX_PRIORS, Layout, send
+
+_MAX_CELLS = 2**15 - 1  # Rows, columns and slabs are stored as int16.
+
+
+class Level(NamedTuple):
+    rows: int
+    columns: int
+    stride: tuple[float, float]  # (y, x)
+    shapes: tuple[tuple[float, float], ...]  # (w, h); a point is one shape of no size
+
+
+class Grid:
+    """Points or anchor boxes, ordered by level, row, column and shape.
+
+    Args:
+        size: The image's (height, width) in pixels, padding included.
+        strides: For each level, finest first, a stride or a pair (y, x) of them.
+        shapes: For each level, the (width, height) of each anchor of a cell. Without them the priors are points.
+        offset: A prior's centre is `(index + offset) * stride`.
+        level_sizes: Each level's (rows, columns). By default, the size over the stride, rounded up.
+
+    >>> len(Grid((640, 640), strides=(8, 16, 32)))
+    8400
+    """
+
+    def __init__(
+        self,
+        size: Sequence[int],
+        strides: Sequence[float | Sequence[float]],
+        shapes: Sequence[Sequence[Sequence[float]]] | Tensor | None = None,
+        offset: float = 0.5,
+        level_sizes: Sequence[Sequence[int]] | None = None,
+    ) -> None:
+        self.size = whole_pair("size", size)
+        if len(strides) == 0:
+            raise ValueError("strides is empty; expected one for each level")
+        for name, values in (("shapes", shapes), ("level_sizes", level_sizes)):
+            if values is not None and len(values) != len(strides):
+                raise ValueError(f"{name} has {len(values)} levels; expected {len(strides)}, as strides")
+        if not 0 <= offset <= 1:
+            raise ValueError(f"offset is {offset!r}; expected a fraction of a cell, from 0 to 1")
+        self.offset = float(offset)
+        self.levels = tuple(self._level(number, strides, shapes, level_sizes) for number in range(len(strides)))
+        self.counts = tuple(level.rows * level.columns * len(level.shapes) for level in self.levels)
+        self.count = sum(self.counts)
+        self.layout = Layout(
+            regular=True,
+            strides=tuple(level.stride for level in self.levels),
+            shapes_per_cell=tuple(len(level.shapes) for level in self.levels),
+            has_boxes=shapes is not None,
+            has_size=True,
+            offset=self.offset,
+        )
+        widest = max(sum(self.layout.shapes_per_cell), *(max(level.rows, level.columns) for level in self.levels))
+        if self.count > MAX_PRIORS or widest > _MAX_CELLS:
+            raise ValueError(f"the grid is too large: at most {MAX_PRIORS} priors, and {_MAX_CELLS} rows, columns or shapes")
+        self._tables: dict[torch.device, dict[str, Tensor]] = {}
+
+    def _level(self, number: int, strides: Any, shapes: Any, level_sizes: Any) -> Level:
+        stride = positive_pair(f"strides[{number}]", strides[number])
+        if level_sizes is None:
+            rows, columns = math.ceil(self.size[0] / stride[0]), math.ceil(self.size[1] / stride[1])
+        else:
+            rows, columns = whole_pair(f"level_sizes[{number}]", level_sizes[number])
+        if shapes is None:
+            return Level(rows, columns, stride, ((0.0, 0.0),))
+        listed = shapes[number].tolist() if hasattr(shapes[number], "tolist") else shapes[number]
+        if not listed or not all(hasattr(shape, "__len__") for shape in listed):
+            raise ValueError(f"shapes[{number}] is {listed!r}; expected a list of (width, height)")
+        return Level(rows, columns, stride, tuple(positive_pair(f"a shape of level {number}", s) for s in listed))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Grid) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def _identity(self) -> tuple[object, ...]:
+        return self.size, self.levels, self.offset
+
+    def __repr__(self) -> str:
+        strides = tuple(y if y == x else (y, x) for y, x in (level.stride for level in self.levels))
+        kind = "anchors" if self.layout.has_boxes else "points"
+        return f"Grid(size={self.size}, strides={strides}, offset={self.offset}: {self.count} {kind})"
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"_tables": {}}
+
+    def tables(self, device: torch.device) -> dict[str, Tensor]:
+        """The look-up tables that formulas read."""
+        if device not in self._tables:
+            self._tables[device] = grid_tables(self.levels, device)
+        return self._tables[device]
+
+    def centers(self, device: torch.device | str = "cpu") -> Tensor:
+        """`[A, 2]`: x and y of each prior."""
+        cells = self.tables(torch.device(device))["cells"]
+        return (torch.stack([cells[layout.COLUMN], cells[layout.ROW]], 1).float() + self.offset) * self.strides(device)
+
+    def strides(self, device: torch.device | str = "cpu") -> Tensor:
+        """`[A, 2]`: each prior's stride along x and y."""
+        return self._slab_sizes(device)[:, layout.STRIDE_X : layout.STRIDE_Y + 1]
+
+    def boxes(self, device: torch.device | str = "cpu") -> Tensor:
+        """`[A, 4]`: x1, y1, x2, y2 of each prior. A point is a box of no size."""
+        centers, half = self.centers(device), self._slab_sizes(device)[:, layout.SHAPE_WIDTH :] / 2
+        return torch.cat([centers - half, centers + half], 1)
+
+    def _slab_sizes(self, device: torch.device | str) -> Tensor:
+        tables = self.tables(torch.device(device))
+        return tables["slab_sizes"][tables["cells"][layout.SLAB].long()]
+
+
+@lru_cache(maxsize=32)  # Trainers make a new grid at each step, from a few sizes.
+def grid_tables(levels: tuple[Level, ...], device: torch.device) -> dict[str, Tensor]:
+    cells, sizes, slabs, first = [], [], [], 0
+    for number, (rows, columns, (stride_y, stride_x), shapes) in enumerate(levels):
+        row, column, shape = np.indices((rows, columns, len(shapes)), dtype=np.int16, sparse=True)
+        cells.append(np.stack(np.broadcast_arrays(shape + len(slabs), row, column)).reshape(3, -1))
+        sizes += [(stride_x, stride_y, width, height) for width, height in shapes]
+        slabs += [(first + index, columns, rows, len(shapes), number) for index in range(len(shapes))]
+        first += rows * columns * len(shapes)
+    with torch.inference_mode(False):  # The tables outlive the call, and may meet autograd later.
+        return {
+            "cells": send(torch.from_numpy(np.concatenate(cells, 1)), torch.int16, device),
+            "slab_sizes": send(sizes, torch.float32, device),
+            "slabs": send(slabs, torch.int32, device),
+        }

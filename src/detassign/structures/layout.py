@@ -1,0 +1,31 @@
+"""What the two kinds of priors, `Grid` and `Priors`, have in common."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+MAX_PRIORS = 2**29 - 1
+
+# A slab is all the priors of one level that have one shape. These are the columns of the two tables about slabs.
+STRIDE_X, STRIDE_Y, SHAPE_WIDTH, SHAPE_HEIGHT = range(4)
+FIRST, COLUMNS, ROWS, STEP, LEVEL = range(5)
+# The rows of the table about priors.
+SLAB, ROW, COLUMN = range(3)
+
+
+class Layout(NamedTuple):
+    """All that a rule may know of the priors before it sees a batch. The image's size is not part of it."""
+
+    regular: bool
+    strides: tuple[tuple[float, float], ...] | None  # (y, x) for each level
+    shapes_per_cell: tuple[int, ...]
+    has_boxes: bool
+    has_size: bool
+    offset: float = 0.0
+
+
+def send(rows: Tensor | Sequence[Sequence[float]], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A table from the host, on `device` without waiting for it."""
+    return torch.as_tensor(rows, dtype=dtype, device="cpu").to(device, non_blocking=device.type == "cuda")

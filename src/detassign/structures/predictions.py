@@ -1,0 +1,53 @@
+"""What the detector predicts at each prior."""
+
+from torch import Tensor
+
+from detassign.structures.checks import FLOATS, check_tensor
+
+
+class Predictions:
+    """A head's outputs, in any float type and any memory layout. They are neither copied nor changed.
+
+    Args:
+        logits: `[B, A, C]`: class logits, each read through a sigmoid.
+        boxes: `[B, A, 4]`: decoded boxes, x1, y1, x2, y2 in pixels.
+        objectness: `[B, A]`: logits of an objectness, centerness or IoU branch. Logits even beside `scores`.
+        scores: `[B, A, C]`: class probabilities, in place of `logits`.
+        background_column: For a softmax head, which has one more column: 0 if background is first, `C` if it is last.
+    """
+
+    def __init__(
+        self,
+        logits: Tensor | None = None,
+        boxes: Tensor | None = None,
+        objectness: Tensor | None = None,
+        *,
+        scores: Tensor | None = None,
+        background_column: int | None = None,
+    ) -> None:
+        if logits is not None and scores is not None:
+            raise ValueError("give either logits or scores, not both")
+        first = None
+        for name, tensor, last in (
+            ("logits", logits, ("C",)),
+            ("scores", scores, ("C",)),
+            ("predicted boxes", boxes, (4,)),
+            ("objectness", objectness, ()),
+        ):
+            if tensor is not None:
+                check_tensor(name, tensor, (*(("B", "A") if first is None else first.shape[:2]), *last), FLOATS, first)
+                first = tensor
+        self.logits, self.scores, self.boxes, self.objectness = logits, scores, boxes, objectness
+        classes = logits if scores is None else scores
+        self.channels = 0 if classes is None else classes.shape[2]
+        if classes is not None and self.channels < 1 + (background_column is not None):
+            raise ValueError(f"the class outputs have shape {list(classes.shape)}; expected at least one class")
+        if background_column is not None and (classes is None or background_column not in (0, -1, self.channels - 1)):
+            raise ValueError(
+                f"background_column is {background_column}; expected the first or the last of {self.channels} columns"
+            )
+        self.background_column = self.channels - 1 if background_column == -1 else background_column
+
+    def __repr__(self) -> str:
+        given = {name: list(value.shape) for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return f"Predictions({', '.join(f'{name}={shape}' for name, shape in given.items())})"

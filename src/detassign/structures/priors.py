@@ -1,0 +1,87 @@
+"""Priors that lie on no regular grid."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from detassign.structures.checks import BOOLEAN, FLOATS, check_tensor, positive_pair, whole_pair
+from detassign.structures.layout import MAX_PRIORS, Layout, send
+
+
+class Priors:
+    """Any boxes as priors: proposals, learned anchors, a framework's own rounded corners. `Grid` is faster.
+
+    Args:
+        boxes: `[A, 4]`, or `[B, A, 4]` if they differ by image: x1, y1, x2, y2 in pixels.
+        level_sizes: How many priors each level has, in order. By default they are all one level.
+        strides: Each level's stride, or pair (y, x) of them, for rules that measure in strides.
+        valid: `[A]` or `[B, A]`. Priors that are not valid, or not finite, take no part and end as ignored.
+        image_size: The image's (height, width), which tells objects that are wholly outside it.
+    """
+
+    def __init__(
+        self,
+        boxes: Tensor,
+        level_sizes: Sequence[int] | None = None,
+        strides: Sequence[float | Sequence[float]] | None = None,
+        valid: Tensor | None = None,
+        image_size: Sequence[int] | None = None,
+    ) -> None:
+        check_tensor("the priors' boxes", boxes, ("B", "A", 4) if getattr(boxes, "ndim", 2) > 2 else ("A", 4), FLOATS)
+        self.count = boxes.shape[-2]
+        if self.count > MAX_PRIORS:
+            raise ValueError(f"there are {self.count} priors; the limit is {MAX_PRIORS}")
+        if valid is not None:
+            shape = ("B", self.count) if getattr(valid, "ndim", 1) > 1 else (self.count,)
+            check_tensor("the priors' valid", valid, shape, BOOLEAN, boxes)
+        self.counts = (self.count,) if level_sizes is None else tuple(int(count) for count in level_sizes)
+        if sum(self.counts) != self.count or min(self.counts) < 0:
+            raise ValueError(f"level_sizes is {list(self.counts)}; expected counts that add up to {self.count} priors")
+        if strides is not None and len(strides) != len(self.counts):
+            raise ValueError(f"strides has {len(strides)} levels; expected {len(self.counts)}, as level_sizes")
+        self.corners, self.valid = boxes, valid
+        self.size = None if image_size is None else whole_pair("image_size", image_size)
+        self.layout = Layout(
+            regular=False,
+            strides=None if strides is None else tuple(positive_pair("a stride", stride) for stride in strides),
+            shapes_per_cell=(1,) * len(self.counts),
+            has_boxes=True,
+            has_size=self.size is not None,
+        )
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __repr__(self) -> str:
+        return f"Priors(boxes={list(self.corners.shape)}, level_sizes={self.counts}, strides={self.layout.strides})"
+
+    def boxes(self, device: torch.device | str | None = None) -> Tensor:
+        """`[A, 4]` or `[B, A, 4]`, as given."""
+        return self.corners.to(device=device)
+
+    def tables(self, device: torch.device) -> dict[str, Tensor]:
+        """The tensors that formulas read."""
+        tables = {"prior_boxes": self.corners, **level_tables(self.counts, self.layout.strides, device)}
+        if self.valid is not None:
+            tables["prior_valid"] = self.valid
+        if self.size is None and self.layout.strides is not None and self.count:
+            # The image cannot reach further than a cell past the last prior.
+            corners = self.corners.detach()[..., 2:].flatten(0, -2).amax(0)
+            tables["prior_extent"] = corners.float() + min(max(stride) for stride in self.layout.strides)
+        return tables
+
+
+@lru_cache(maxsize=32)
+def level_tables(
+    counts: tuple[int, ...], strides: tuple[tuple[float, float], ...] | None, device: torch.device
+) -> dict[str, Tensor]:
+    """The tables of a grid whose levels are each one row of priors."""
+    starts = [sum(counts[:level]) for level in range(len(counts))]
+    levels = torch.arange(len(counts), device="cpu").repeat_interleave(torch.tensor(counts, device="cpu"))
+    return {
+        "cells": send(levels[None], torch.int16, device),
+        "slab_sizes": send([(x, y) for y, x in strides or [(0, 0)]], torch.float32, device),
+        "slabs": send([(starts[n], count, 1, 1, n) for n, count in enumerate(counts)], torch.int32, device),
+    }
