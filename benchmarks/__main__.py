@@ -1,0 +1,114 @@
+"""Measure detassign beside its peers. Tables go to standard output, progress to standard error."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import psutil
+import torch
+
+from benchmarks import cold_start, machine, memory, report, timing, workloads
+from benchmarks.rules import RULES
+from benchmarks.settings import Settings
+
+GROUPS = {"tuned": ["small", "coco", "drone"], "untuned": list(workloads.UNTUNED)}
+
+
+def time_rules(args: argparse.Namespace, settings: Settings) -> Iterator[timing.Row]:
+    for rule in args.rules:
+        for name in args.on:
+            workload = workloads.load(name, args.workloads)
+            if rule.head is None and workload.dtype != torch.float32:
+                continue  # only predictions have another precision, and this rule reads none
+            for state in rule.states:
+                _progress("time", rule.preset, name, state)
+                yield timing.compare(rule, name, workload, state, settings)
+
+
+def weigh_rules(args: argparse.Namespace, settings: Settings) -> Iterator[memory.Row]:
+    workload = workloads.load(memory.WORKLOAD, args.workloads)
+    for rule in args.rules:
+        for state in rule.states:
+            _progress("memory", rule.preset, state)
+            yield memory.compare(rule, workload, state, settings)
+
+
+def start_rules(args: argparse.Namespace, settings: Settings) -> Iterator[cold_start.Row]:
+    workload = workloads.generate(workloads.STANDARD[cold_start.WORKLOAD])
+    for rule in args.rules:
+        _progress("cold-start", rule.preset)
+        yield cold_start.measure(rule, workload, settings)
+
+
+MEASURES = {
+    "time": (time_rules, report.timing_table),
+    "memory": (weigh_rules, report.memory_table),
+    "cold-start": (start_rules, report.cold_start_table),
+}
+
+
+def _progress(*words: str | None) -> None:
+    print(*filter(None, words), file=sys.stderr)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--measure", nargs="+", choices=MEASURES, default=list(MEASURES), help="default: all")
+    add("--rules", nargs="+", choices=RULES, default=list(RULES), metavar="RULE", help="default: %(choices)s")
+    add("--workloads", type=Path, metavar="FILE", help="an npz file of real batches; default: generated ones")
+    choices = ", ".join([*GROUPS, *workloads.names(None)])
+    add(
+        "--on", nargs="+", default=list(GROUPS), metavar="NAME", help=f"what to time: {choices}; default: the first two"
+    )
+    add("--device", choices=("cpu", "cuda"), default="cpu")
+    add("--no-peer", action="store_true", help="measure detassign alone")
+    add("--seconds", type=float, default=1.0, help="for timing one side of one row; default: %(default)s")
+    spare = round(0.75 * psutil.virtual_memory().available / 2**30, 1)
+    add("--memory-limit", type=float, default=spare, metavar="GIB", help="for a call on the CPU; default: 3/4 of free")
+    add("--allow-busy", action="store_true", help="time even if other processes are running")
+    add("--json", type=Path, metavar="FILE", help="also save every row, with versions and hardware")
+    args = parser.parse_args()
+
+    args.rules = [RULES[preset] for preset in dict.fromkeys(args.rules)]
+    args.on = list(dict.fromkeys(name for word in args.on for name in GROUPS.get(word, [word])))
+    try:
+        known = workloads.names(args.workloads)
+    except (OSError, ValueError) as error:
+        parser.error(f"cannot read {args.workloads}: {error}")
+    needed = {"time": args.on, "memory": [memory.WORKLOAD]}
+    if unknown := [name for measure in args.measure for name in needed.get(measure, []) if name not in known]:
+        parser.error(f"no workload named {', '.join(unknown)}; there are {', '.join(known)}")
+    if args.json and not args.json.parent.is_dir():
+        parser.error(f"--json: there is no folder {args.json.parent}")
+    if args.device == "cuda" and not torch.cuda.is_available():
+        parser.error("--device cuda: PyTorch finds no GPU")
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    timed = set(args.measure) != {"memory"}
+    if timed and not args.allow_busy and (reason := machine.why_busy(args.device)):
+        sys.exit(f"Timings would mislead: {reason}. Wait, or pass --allow-busy.")
+
+    settings = Settings(args.device, not args.no_peer, args.seconds, args.memory_limit)
+    hardware = machine.describe(args.device)
+    source = args.workloads.name if args.workloads else "generated"
+    print(f"{hardware['gpu'] or hardware['cpu']}, {hardware['threads']} threads. Workloads: {source}.\n", flush=True)
+
+    results = {"machine": hardware, "settings": asdict(settings), "workloads": source}
+    for measure in args.measure:
+        run, table = MEASURES[measure]
+        rows = list(run(args, settings))
+        print(table(rows), flush=True)
+        results[measure] = [asdict(row) for row in rows]
+        if args.json:
+            args.json.write_text(json.dumps(results, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""YOLOX's SimOTA."""
+
+import torch
+from torch import Tensor
+
+import detassign as da
+from benchmarks.inputs import Inputs
+from benchmarks.peers.base import Peer
+
+
+class SimOTA(Peer):
+    """`get_assignments` on each image that has objects. The host also empties the CUDA cache each time; we do not."""
+
+    name = "YOLOX"
+
+    def __init__(self, inputs: Inputs) -> None:
+        from torchvision.ops import box_convert
+        from yolox.models.yolo_head import YoloxHead
+
+        workload, priors, outputs = inputs.workload, inputs.priors, inputs.outputs
+        self.head = YoloxHead(workload.classes, width=1 / 64)  # its layers never run
+
+        boxes = workload.split(box_convert(workload.boxes, "xyxy", "cxcywh"))
+        labels = workload.split(workload.labels.float())
+        predicted = box_convert(outputs["boxes"].float(), "xyxy", "cxcywh")
+        columns, rows = (priors.centers / priors.strides).floor().T.contiguous()
+        cells = (priors.strides[None, :, 0].contiguous(), columns[None], rows[None])
+        logits = (outputs["logits"], outputs["objectness"][..., None])
+        self.calls = [
+            (image, len(boxes[image]), boxes[image], labels[image], predicted[image], *cells, *logits)
+            for image in range(workload.batch_size)
+            if len(boxes[image])
+        ]
+        self.objectness = outputs["objectness"]
+
+    def __call__(self) -> list[tuple]:
+        return [self.head.get_assignments(*arguments) for arguments in self.calls]
+
+    def indices(self, result: list[tuple]) -> Tensor:
+        indices = torch.full_like(self.objectness, da.BACKGROUND, dtype=torch.long)
+        for (image, *_), (_, foreground, _, index, _) in zip(self.calls, result, strict=True):
+            indices[image, foreground] = index
+        return indices

@@ -1,0 +1,11 @@
+"""The options that measurements share."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str
+    peers: bool
+    seconds: float  # for timing one side of one row
+    memory_gib: float  # that a peer may take on the CPU
