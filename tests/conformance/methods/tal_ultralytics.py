@@ -1,0 +1,16 @@
+import detassign as da
+from tests.conformance.loading import Case, method
+
+
+@method("tal_ultralytics")
+def task_aligned(case: Case) -> da.TaskAligned:
+    return da.TaskAligned(
+        **case.options(
+            topk="topk",
+            final_topk="topk2",
+            alpha="alpha",
+            beta="beta",
+            enlarge_below="enlarge_below",
+            enlarge_to="enlarge_to",
+        )
+    )

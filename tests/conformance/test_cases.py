@@ -1,0 +1,26 @@
+import pytest
+import torch
+
+from tests.conformance.loading import find_cases
+from tests.support.running import call, every_backend, fast_backends
+
+CASES = find_cases()
+on_a_grid = pytest.mark.parametrize("case", [case for case in CASES if case.layout], ids=str)
+
+
+@every_backend
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_case(case, backend):
+    case.method.check(case, call(case.rule(), case.scene(), backend))
+
+
+@on_a_grid
+def test_grid_has_the_priors_of_the_case(case):
+    torch.testing.assert_close(case.scene().grid.boxes(), case.arrays["priors"], rtol=0, atol=0)
+
+
+@fast_backends
+@on_a_grid
+def test_case_with_listed_priors(case, backend):
+    scene = case.scene().replace(prior_boxes=case.arrays["priors"])
+    case.method.check(case, call(case.rule(), scene, backend))

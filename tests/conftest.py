@@ -1,0 +1,17 @@
+import os
+
+import pytest
+import torch
+
+# Triton reads this when it is imported; its interpreter then runs the kernels on CPU tensors.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+# Ultralytics otherwise looks for a network when it is imported.
+os.environ.setdefault("YOLO_OFFLINE", "true")
+
+# Workers that each start a thread per core slow one another down many times over.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+
+pytest.register_assert_rewrite("tests.support", "tests.conformance.loading")

@@ -1,0 +1,192 @@
+"""Threads, forked workers, compilation and memory, for every preset."""
+
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import detassign as da
+from tests.support.presets import PRESETS, every_preset, grid_of, result_of, scene_of
+from tests.support.running import (
+    CPU_BACKENDS,
+    Result,
+    assert_close,
+    assert_identical,
+    assign,
+    fast_backends,
+    needs_gpu,
+    placed,
+)
+from tests.support.scenes import Scene, random_scene
+
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
+
+
+def step(rule, scene: Scene) -> Result:
+    """What a training step does, on the backend that the device chooses."""
+    assignment = rule(scene.priors(), scene.objects(), scene.predictions())
+    return Result(assignment.matched, assignment.quality)
+
+
+def python(code: str) -> str:
+    return subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.strip()
+
+
+def test_import_loads_no_compiler_plotting_or_host():
+    heavy = {"numba", "llvmlite", "triton", "matplotlib", "torchvision", "ultralytics"}
+    code = f"import sys, detassign as da; list(map(da.get, da.list_methods())); print(*{heavy} & sys.modules.keys())"
+    assert python(code) == ""
+
+
+def test_an_unknown_backend_is_refused_by_name():
+    with pytest.raises(ValueError, match="cuda9"), da.backend("cuda9"):
+        pass
+
+
+@every_preset
+def test_the_backend_follows_the_device(name):
+    assert_identical(step(da.get(name), scene_of(name)), result_of(name, "numba"))
+
+
+@fast_backends
+@every_preset
+def test_threads_may_share_a_rule(name, backend):
+    rule, scenes = da.get(name), [scene_of(name, seed) for seed in range(4)]
+    expected = [assign(rule, scene, backend) for scene in scenes]
+    start = threading.Barrier(len(scenes), timeout=60)
+
+    def work(scene):
+        start.wait()
+        return [assign(rule, scene, backend) for _ in range(3)]
+
+    with ThreadPoolExecutor(len(scenes)) as pool:
+        for results, own in zip(pool.map(work, scenes), expected, strict=True):
+            for result in results:
+                assert_identical(result, own)
+
+
+def test_one_thread_does_not_get_the_error_of_another():
+    rule, good = da.get("yolov8"), scene_of("yolov8")
+    bad = good.edit("labels", 3, 4)
+    with ThreadPoolExecutor(2) as pool:
+        futures = [pool.submit(step, rule, scene) for scene in [good, bad] * 20]
+    assert [type(future.exception()) for future in futures] == [type(None), type(futures[1].exception())] * 20
+    assert isinstance(futures[1].exception(), ValueError)
+
+
+def crowd_of(name: str, count: int, size=(256, 256)) -> Scene:
+    return random_scene(grid_of(name, size), size, [("tiny", count), ("crowded", 20)], seed=0)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("backend", CPU_BACKENDS)
+def test_forked_workers_after_the_parent_has_used_threads(backend):
+    scenes = {name: crowd_of(name, 500) if backend == "numba" else scene_of(name) for name in PRESETS}
+
+    def work(name):
+        if backend == "numba":  # A worker starts with one thread, which would hide a pool that died in the fork.
+            torch.set_num_threads(2)
+        return [tensor.numpy() for tensor in assign(da.get(name), scenes[name], backend)]
+
+    threads = torch.get_num_threads()
+    try:
+        expected = [work(name) for name in PRESETS]
+    finally:
+        torch.set_num_threads(threads)
+    loader = DataLoader(
+        PRESETS, batch_size=None, collate_fn=work, num_workers=1, multiprocessing_context="fork", timeout=120
+    )
+    for result, own in zip(loader, expected, strict=True):
+        assert_close(Result(*map(torch.from_numpy, result)), Result(*map(torch.from_numpy, own)))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@every_preset
+def test_compiles_without_a_graph_break(name, device):
+    rule, grid = da.get(name), grid_of(name)
+
+    def targets(boxes, labels, image, valid, logits, predicted_boxes, objectness, ignore_boxes, ignore_image):
+        objects = da.Objects(
+            boxes, labels, image, batch_size=3, valid=valid, ignore_boxes=ignore_boxes, ignore_image=ignore_image
+        )
+        assignment = rule(grid, objects, da.Predictions(logits=logits, boxes=predicted_boxes, objectness=objectness))
+        return assignment.matched, assignment.quality, assignment.positive, assignment.labels(), assignment.boxes()
+
+    torch.compiler.reset()
+    compiled = torch.compile(targets, fullgraph=True, backend="aot_eager")
+    # The second scene shows that no value of the first was baked into the graph.
+    for seed in range(2):
+        scene = scene_of(name, seed).replace(valid=torch.arange(5) != seed).with_regions([50, 2, 126, 70], [seed])
+        inputs = scene.map(lambda tensor: tensor.to(device)).tensors()
+        inputs["logits"] = inputs["logits"].clone().requires_grad_()
+        torch.testing.assert_close(compiled(**inputs), targets(**inputs))
+
+
+def test_compiles_once_for_any_number_of_objects():
+    rule, scene = da.get("yolov8"), scene_of("yolov8")
+
+    def matched(boxes, labels, image):
+        return rule(scene.grid, da.Objects(boxes, labels, image, batch_size=3), scene.predictions()).matched
+
+    torch.compiler.reset()
+    compiled = torch.compile(matched, fullgraph=True, backend="aot_eager")
+    # A size that has changed once is dynamic from then on.
+    for count, stance in [(2, "default"), (3, "default"), (5, "fail_on_recompile")]:
+        part = scene.take(torch.arange(count))
+        with torch.compiler.set_stance(stance):
+            assert compiled(part.boxes, part.labels, part.image).equal(matched(part.boxes, part.labels, part.image))
+
+
+@needs_gpu
+@every_preset
+def test_no_host_synchronisation(name):
+    scene = placed(scene_of(name), "triton")
+    expected = result_of(name, "triton")
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        result = step(da.get(name), scene)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert_identical(Result.of(result), expected)
+
+
+@needs_gpu
+@every_preset
+def test_cuda_graph_replays_on_new_objects(name):
+    rule = da.get(name)
+    first, second = (placed(scene_of(name, seed).replace(valid=torch.arange(5) != seed), "triton") for seed in (0, 1))
+    step(rule, first)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = step(rule, first)
+    for key, tensor in first.tensors().items():
+        tensor.copy_(getattr(second, key))
+    graph.replay()
+    assert_identical(Result.of(result), assign(rule, second, "triton"))
+
+
+def largest_allocation(rule, scene: Scene) -> int:
+    """The most bytes that any one PyTorch operation allocates."""
+    step(rule, scene)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+        step(rule, scene)
+    return max((event.self_cpu_memory_usage for event in profile.events()), default=0)
+
+
+@every_preset
+def test_no_objects_by_priors_matrix(name):
+    scene = crowd_of(name, 1000, size=(512, 512)) if len(grid_of(name)) < 1000 else crowd_of(name, 1000)
+    assert largest_allocation(da.get(name), scene) < len(scene.boxes) * len(scene.grid) / 2
+
+
+@every_preset
+def test_class_logits_are_not_copied(name):
+    scene = scene_of(name)
+    classes = 2**25 // scene.objectness.numel()
+    # As a head makes them: in half precision, with the classes before the priors.
+    logits = scene.logits[:, :, :1].half().mT.expand(-1, classes, -1).mT
+    assert largest_allocation(da.get(name), scene.replace(logits=logits)) < logits.numel()
