@@ -55,7 +55,12 @@ class _Pairs:
     """A flat list of pairs, on which formulas are evaluated."""
 
     def __init__(
-        self, memory: dict[Buffer, Tensor], sizes: dict[str, int], device: torch.device, count: int, indices: dict[str, Tensor]
+        self,
+        memory: dict[Buffer, Tensor],
+        sizes: dict[str, int],
+        device: torch.device,
+        count: int,
+        indices: dict[str, Tensor],
     ) -> None:
         self.memory, self.sizes, self.device, self.count, self.indices = memory, sizes, device, count, indices
         self.known: dict[Expr, Tensor] = {}

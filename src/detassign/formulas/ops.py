@@ -92,5 +92,3 @@ def softplus(x: Value) -> Value:
         return maximum(logit, 0) + where(rounded == 1, small, log(rounded) * (small / (rounded - 1)))
 
     return _unary(x, traced, torch.nn.functional.softplus)
-
-

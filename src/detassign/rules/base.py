@@ -53,7 +53,12 @@ class Rule(ABC):
             value = getattr(self, name)
             if value is None and optional:
                 continue
-            if not isinstance(value, Real) or isinstance(value, bool) or not low <= float(value) <= high or math.isinf(value):
+            if (
+                not isinstance(value, Real)
+                or isinstance(value, bool)
+                or not low <= float(value) <= high
+                or math.isinf(value)
+            ):
                 self._refuse(name, f"a number from {low} to {high}" if high < math.inf else f"a number, at least {low}")
             object.__setattr__(self, name, float(value))
 

@@ -67,7 +67,8 @@ def raise_any(rows: Tensor, note: str = "") -> None:
         _BAD_IMAGE: f"the image index is outside 0..{limit - 1}",
         _NOT_FINITE: "the box has a NaN or infinite coordinate",
         _SWAPPED: "the box has swapped corners; expected x1 <= x2 and y1 <= y2",
-        _BAD_LABEL: f"label {label} is " + ("negative" if label < 0 and limit == _LARGEST else f"outside 0..{limit - 1}"),
+        _BAD_LABEL: f"label {label} is "
+        + ("negative" if label < 0 and limit == _LARGEST else f"outside 0..{limit - 1}"),
     }
     raise LabelError(f"image {image}, {culprit}: {causes[kind]}{note}")
 

@@ -42,7 +42,11 @@ class Pair:
         """The image's own width and height, if they are known."""
         if "image_sizes" in self.tensors:
             return Point(self.given("image_sizes", IMAGE, 1), self.given("image_sizes", IMAGE, 0))
-        return Point(*(cast(variable(side), torch.float32) for side in ("width", "height"))) if self.layout.has_size else None
+        return (
+            Point(*(cast(variable(side), torch.float32) for side in ("width", "height")))
+            if self.layout.has_size
+            else None
+        )
 
     # The prior
 

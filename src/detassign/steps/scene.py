@@ -73,7 +73,9 @@ class Scene:
 
     def add(self, scan: Scan) -> None:
         several = sum(self.pair.layout.shapes_per_cell) > 1
-        scan = scan.rewritten(partial(substitute, replacements={SLAB: self.pair.cell(layout.SLAB) if several else ZERO}))
+        scan = scan.rewritten(
+            partial(substitute, replacements={SLAB: self.pair.cell(layout.SLAB) if several else ZERO})
+        )
         if self._scans and _can_share(self._scans[-1], scan):
             earlier = self._scans.pop()
             scan = replace(earlier, writes=earlier.writes + scan.writes)

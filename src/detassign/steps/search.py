@@ -40,7 +40,13 @@ def centered_in(scene: Scene, box: Box, margin: float = 0.0, over: Over = "objec
     top, bottom = span(box.y1, box.y2, pair.stride.y, pair.slab(ROWS))
     columns, rows, step = right - left, bottom - top, pair.slab(STEP)
     cells = Cells(
-        _slabs(scene), (columns > 0) & (rows > 0), _prior_at(scene, left, top), columns, rows, step, step * pair.slab(COLUMNS)
+        _slabs(scene),
+        (columns > 0) & (rows > 0),
+        _prior_at(scene, left, top),
+        columns,
+        rows,
+        step,
+        step * pair.slab(COLUMNS),
     )
     return _pairs(scene, Search(cells, SLOT, over=over))
 

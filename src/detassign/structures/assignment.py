@@ -43,7 +43,9 @@ class Assignment:
     def gather(self, values: Tensor, fill: float = 0) -> Tensor:
         """`[B, A, ...]`: for each positive its object's row of the `[N, ...]` `values`, and `fill` elsewhere."""
         if values.shape[:1] != self.objects.labels.shape:
-            raise ValueError(f"values has shape {list(values.shape)}; expected a row for each of {len(self.objects)} objects")
+            raise ValueError(
+                f"values has shape {list(values.shape)}; expected a row for each of {len(self.objects)} objects"
+            )
         rows = torch.cat([values.new_full((1, *values.shape[1:]), fill), values])
         return rows.index_select(0, self._rows()).view(*self.matched.shape, *values.shape[1:])
 

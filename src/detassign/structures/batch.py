@@ -29,7 +29,9 @@ class Batch:
 
     def __init__(self, priors: Grid | Priors, objects: Objects, predictions: Predictions | None = None) -> None:
         predictions = _NO_PREDICTIONS if predictions is None else predictions
-        if not (isinstance(priors, Grid | Priors) and isinstance(objects, Objects) and isinstance(predictions, Predictions)):
+        if not (
+            isinstance(priors, Grid | Priors) and isinstance(objects, Objects) and isinstance(predictions, Predictions)
+        ):
             given = ", ".join(type(value).__name__ for value in (priors, objects, predictions))
             raise TypeError(f"a rule takes a Grid or Priors, then Objects, then Predictions; got {given}")
         self.priors, self.objects, self.predictions = priors, objects, predictions
@@ -51,7 +53,15 @@ class Batch:
         self.tensors.update(priors.tables(self.device))
         regions = 0 if objects.ignore_boxes is None else objects.ignore_boxes.shape[0]
         height, width = priors.size or (0, 0)
-        self.sizes = (objects.batch_size, objects.boxes.shape[0], regions, priors.count, predictions.channels, height, width)
+        self.sizes = (
+            objects.batch_size,
+            objects.boxes.shape[0],
+            regions,
+            priors.count,
+            predictions.channels,
+            height,
+            width,
+        )
 
     def signature(self) -> Signature:
         column = self.predictions.background_column

@@ -67,7 +67,9 @@ class Grid:
         )
         widest = max(sum(self.layout.shapes_per_cell), *(max(level.rows, level.columns) for level in self.levels))
         if self.count > MAX_PRIORS or widest > _MAX_CELLS:
-            raise ValueError(f"the grid is too large: at most {MAX_PRIORS} priors, and {_MAX_CELLS} rows, columns or shapes")
+            raise ValueError(
+                f"the grid is too large: at most {MAX_PRIORS} priors, and {_MAX_CELLS} rows, columns or shapes"
+            )
         self._tables: dict[torch.device, dict[str, Tensor]] = {}
 
     def _level(self, number: int, strides: Any, shapes: Any, level_sizes: Any) -> Level:

@@ -1,0 +1,91 @@
+"""Turns a plan into the tables that the kernels follow, and calls them."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from detassign.backends.numba import kernels, routines
+from detassign.backends.numba.lanes import frame_key
+from detassign.backends.numba.threads import share
+from detassign.backends.plan import (
+    OBJECT,
+    PRIOR,
+    SIZES,
+    SLOT,
+    TRUE,
+    ZERO,
+    Cells,
+    Overlaps,
+    Plan,
+    Program,
+    Scan,
+    Slots,
+    Sweep,
+)
+from detassign.formulas.expression import Expr, cast
+
+# Work is counted in priors swept. Waking a thread costs about as much as `_WORK_PER_THREAD` of them.
+_WORK_PER_OBJECT, _WORK_PER_THREAD = 1500, 120_000
+_NO_REGIONS = np.zeros(0, np.int64)
+
+
+def build(plan: Plan) -> Program:
+    arguments, scratch = plan.arguments(), plan.scratch()
+    positions, end = {}, len(SIZES)
+    for buffer in (*arguments, *scratch):
+        positions[frame_key(buffer)] = end
+        end += 1 + getattr(buffer, "ndim", 0)
+    scans = np.array([_compile(scan, positions) for scan in plan.scans], np.int64)
+    layout = np.array([(positions[s], s.dtype.itemsize * s.width, kernels.PER[s.per]) for s in scratch], np.int64)
+    object_bytes = sum(s.dtype.itemsize * s.width for s in scratch if s.per == "object")
+    image_of = [arguments.index(argument) for argument in plan.image_of.values()]
+    indexes = any(isinstance(scan.source, Overlaps) for scan in plan.scans)
+    unplaced = [0] * len(scratch)
+
+    def run(tensors: list[Tensor], sizes: tuple[int, ...]) -> None:
+        words = list(sizes)
+        for tensor in tensors:
+            words.append(tensor.data_ptr())
+            words += tensor.stride()
+        frame = np.array(words + unplaced, np.int64)
+        images, objects, _, priors = sizes[:4]
+        shared = np.zeros(64 * (len(scratch) + 1) + object_bytes * max(objects, 1), np.uint8)
+        object_image, region_image, *_ = *(tensors[n].long().numpy() for n in image_of), _NO_REGIONS
+
+        # The job holds the tensors, which a helper may still be using if the caller is interrupted.
+        def job(_: list[Tensor] = tensors) -> None:
+            kernels.run_images(frame, scans, layout, shared, object_image, region_image, indexes)
+
+        work = objects * _WORK_PER_OBJECT + images * priors
+        share(min(torch.get_num_threads(), images, 1 + work // _WORK_PER_THREAD), job)
+
+    return run
+
+
+def _compile(scan: Scan, positions: routines.Positions) -> list[int]:
+    """The row of `scan` in the kernels' table."""
+    source, index = scan.source, 0
+    if isinstance(source, Sweep):
+        if source.active is TRUE and scan.screen is TRUE and source.object is ZERO:
+            return [kernels.SWEEP_ALL, 0, 0, 0, routines.folding(positions, scan, consecutive=True), 0]
+        listing = routines.listing(positions, source.active, _integers(source.object, ZERO, PRIOR), consecutive=True)
+        return [kernels.SWEEP, 0, 0, listing, routines.folding(positions, scan, consecutive=False), 0]
+    if isinstance(source, Slots):
+        kind, columns = kernels.SLOTS, _integers(source.prior)
+    elif isinstance(source, Cells):
+        kind = kernels.CELLS
+        columns = _integers(source.first, source.columns, source.rows, source.column_step, source.row_step)
+    else:
+        kind, columns = kernels.OVERLAPS, _integers(source.first, source.end) + _floats(*source.reach)
+        index = routines.listing(positions, source.among, [PRIOR, *_floats(*source.box)], consecutive=True)
+    listing = routines.listing(positions, source.active, [OBJECT, SLOT, *columns], consecutive=False)
+    folding = routines.folding(positions, scan, consecutive=False)
+    return [kind, scan.over == "regions", source.count.detail, listing, folding, index]
+
+
+def _integers(*exprs: Expr) -> list[Expr]:
+    return [cast(expr, torch.int32) for expr in exprs]
+
+
+def _floats(*exprs: Expr) -> list[Expr]:
+    return [cast(expr, torch.float32) for expr in exprs]

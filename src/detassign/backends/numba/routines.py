@@ -1,0 +1,135 @@
+"""Compiles a scan's formulas into routines: one that lists rows, and one that folds pairs into buffers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numba
+import torch
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from detassign.backends.numba.abi import CAPACITY, I32, I64, PAIR_COLUMNS, ROUTINE, splat
+from detassign.backends.numba.caching import compile_cached
+from detassign.backends.numba.lanes import Lanes, frame_key
+from detassign.backends.plan import TRUE, Scan, Write
+from detassign.formulas.expression import Expr, bitcast, select, substitute, variable, walk
+
+Positions = Mapping[object, int]
+_PAIR = tuple(map(variable, PAIR_COLUMNS))
+_compiled: dict[str, Any] = {}  # Also keeps the machine code alive.
+
+
+def listing(positions: Positions, condition: Expr, columns: Sequence[Expr], consecutive: bool) -> int:
+    """The address of a routine that writes a row of `columns` for each lane that meets `condition`."""
+    condition, *columns = map(_decode_halves, (condition, *columns))
+
+    def emit(lanes: Lanes, out: Any) -> Any:
+        return _compact(lanes, condition, columns, [_table_column(lanes, out, n) for n in range(len(columns))])
+
+    return _compile(emit, "listing", [condition, *columns], positions, consecutive)
+
+
+def folding(positions: Positions, scan: Scan, consecutive: bool) -> int:
+    """The address of a routine that applies the tests and the writes of `scan` to its lanes."""
+    scan = scan.rewritten(_decode_halves)
+
+    def emit(lanes: Lanes, out: Any) -> Any:
+        if scan.screen is not TRUE:
+            survivors = [lanes.new_column(torch.int32) for _ in _PAIR]
+            lanes.count = _compact(lanes, scan.screen, _PAIR, survivors)
+            lanes.columns = dict(zip(_PAIR, survivors, strict=True))
+        parts = [part for write in scan.writes for part in (*write.target.args, write.value)]
+        with lanes.each_lane(lanes.compute(parts, scan.keep)) as lane:
+            for write in scan.writes:
+                _fold(lanes, write, lane)
+        return I64(0)
+
+    roots = [scan.screen, scan.keep, *(part for write in scan.writes for part in (write.target, write.value))]
+    return _compile(emit, str([(write.fold, write.k) for write in scan.writes]), roots, positions, consecutive)
+
+
+def _compact(lanes: Lanes, condition: Expr, columns: Sequence[Expr], targets: Sequence[Any]) -> Any:
+    b = lanes.builder
+    bits = lanes.compute(columns, condition)
+    written = cgutils.alloca_once_value(b, I64(0))
+    with lanes.each_lane(bits) as lane:
+        row = b.load(written)
+        for column, target in zip(columns, targets, strict=True):
+            b.store(b.bitcast(lanes.scalar(column, lane), I32), lanes.at(target, row))
+        b.store(b.add(row, I64(1)), written)
+    return b.load(written)
+
+
+def _fold(lanes: Lanes, write: Write, lane: Any) -> None:
+    b, target, value = lanes.builder, lanes.address(write.target, lane), lanes.scalar(write.value, lane)
+    if write.fold == "set":
+        b.store(value, target)
+    elif write.fold == "add":
+        b.store(b.add(b.load(target), value), target)
+    else:
+        # Insertion without a branch: each place takes the middle one of its own value, the one above and the new one.
+        k = write.k
+        target = b.bitcast(target, ir.VectorType(I64, k).as_pointer())
+        held, new = b.load(target, align=8), splat(b, value, k)
+        above = b.shuffle_vector(held, new, ir.Constant(ir.VectorType(I32, k), [k, *range(k - 1)]))
+        new = b.select(b.icmp_signed("<", above, new), above, new)
+        b.store(b.select(b.icmp_signed(">", new, held), new, held), target, align=8)
+
+
+def _table_column(lanes: Lanes, table: Any, number: int) -> Any:
+    return lanes.at(lanes.builder.inttoptr(table, I32.as_pointer()), I64(number * CAPACITY))
+
+
+def _decode_halves(root: Expr) -> Expr:
+    """Reads 16-bit floats as integers, and widens them by formula: not every CPU has the instruction."""
+    decoded = {}
+    for load in walk([root]):
+        if load.op == "load" and load.detail.dtype in (torch.float16, torch.bfloat16):
+            bits = replace(load.detail, dtype=torch.int16)[load.args]
+            size = (bits & 0x7FFF) << 13
+            finite = bitcast(bitcast(size) * 2.0**112)
+            half = select(size < 0x0F800000, finite, size | 0x7F800000) | (bits & -(2**31))
+            decoded[load] = bitcast(bits << 16 if load.detail.dtype == torch.bfloat16 else half)
+    return substitute(root, decoded) if decoded else root
+
+
+def _describe(roots: Sequence[Expr], positions: Positions) -> str:
+    numbers: dict[Expr, int] = {}
+    lines = []
+    for expr in walk(roots):
+        numbers[expr] = len(numbers)
+        position = positions[frame_key(expr.detail)] if expr.op == "load" else None
+        lines.append((expr.op, expr.dtype, expr.detail, position, [numbers[arg] for arg in expr.args]))
+    return repr((lines, [numbers[root] for root in roots]))
+
+
+def _compile(
+    emit: Callable[[Lanes, Any], Any], kind: str, roots: Sequence[Expr], positions: Positions, consecutive: bool
+) -> int:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        frame, image, start, count, pairs, out = args
+        lanes = Lanes(builder, frame, positions, image, count)
+        if consecutive:
+            lanes.first_prior = start
+        else:
+            lanes.columns = {index: _table_column(lanes, pairs, number) for number, index in enumerate(_PAIR)}
+        return emit(lanes, out)
+
+    def typed(_: Any, frame: Any, image: Any, start: Any, count: Any, pairs: Any, out: Any) -> Any:
+        return ROUTINE, generate
+
+    description = f"{kind} {consecutive} {_describe(roots, positions)}"
+    if description not in _compiled:
+        routine = compile_cached(partial(numba.cfunc, ROUTINE), _routine, description, _body=intrinsic(typed))
+        _compiled.setdefault(description, routine)
+    return int(_compiled[description].address)
+
+
+_body: Any = None  # Each routine has its own.
+
+
+def _routine(frame: int, image: int, start: int, count: int, pairs: int, out: int) -> Any:
+    return _body(frame, image, start, count, pairs, out)
