@@ -77,8 +77,10 @@ def parse_arguments() -> argparse.Namespace:
     args.on = list(dict.fromkeys(name for word in args.on for name in GROUPS.get(word, [word])))
     try:
         known = workloads.names(args.workloads)
-    except (OSError, ValueError) as error:
-        parser.error(f"cannot read {args.workloads}: {error}")
+    except OSError as error:
+        parser.error(f"--workloads: {error}")
+    except (ValueError, EOFError):
+        parser.error(f"--workloads: {args.workloads} is not an npz file")
     needed = {"time": args.on, "memory": [memory.WORKLOAD]}
     if unknown := [name for measure in args.measure for name in needed.get(measure, []) if name not in known]:
         parser.error(f"no workload named {', '.join(unknown)}; there are {', '.join(known)}")

@@ -7,22 +7,27 @@ from benchmarks import cold_start, memory, timing
 
 
 def timing_table(rows: Sequence[timing.Row]) -> str:
-    header = ("rule", "peer", "workload", "predictions", "ours ms", "peer ms", "ratio", "least")
-    lines = [
-        (
-            *(row.rule, row.peer_name, row.workload, row.state or ""),
-            _number(row.ours.median) + (" (busy machine)" if row.busy else ""),
-            _number(row.peer.median) if row.peer else "out of memory" if row.peer_out_of_memory else "",
-            _ratio(row.ratio),
-            _verdict(row.ratio, row.least_ratio),
-            f"{row.positives:,}",
-            "" if row.differing is None else f"{row.differing:,}",
-        )
-        for _, states in groupby(rows, lambda row: (row.rule, row.workload))
-        for row in [min(states, key=lambda row: (row.ratio or 0, -row.ours.median))]
+    header = ("rule", "peer", "workload", "predictions", "ours ms", "peer ms", "ratio", "least", "positives", "differ")
+    lines = [_timing_line(list(states)) for _, states in groupby(rows, lambda row: (row.rule, row.workload))]
+    title = (
+        "Median time a batch, with the predictions that give the worse ratio. "
+        '"differ" is the most priors, in either state, that the peer assigns otherwise'
+    )
+    return _table(title, header, lines, words=4)
+
+
+def _timing_line(states: list[timing.Row]) -> list[str]:
+    row = min(states, key=lambda row: (row.ratio or 0, -row.ours.median))
+    differing = [state.differing for state in states if state.differing is not None]
+    return [
+        *(row.rule, row.peer_name, row.workload, row.state or ""),
+        _number(row.ours.median) + (" (busy)" if any(state.busy for state in states) else ""),
+        _number(row.peer.median) if row.peer else "out of memory" if row.peer_out_of_memory else "",
+        _ratio(row.ratio),
+        _verdict(row.ratio, row.least_ratio),
+        f"{row.positives:,}",
+        f"{max(differing):,}" if differing else "",
     ]
-    title = "Median time a batch, in the state of the predictions that gives the worse ratio"
-    return _table(title, (*header, "positives", "priors that differ"), lines, words=4)
 
 
 def memory_table(rows: Sequence[memory.Row]) -> str:
