@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -17,6 +18,7 @@ from tests.support.running import (
     assert_close,
     assert_identical,
     assign,
+    call,
     fast_backends,
     needs_gpu,
     placed,
@@ -74,8 +76,8 @@ def test_one_thread_does_not_get_the_error_of_another():
     bad = good.edit("labels", 3, 4)
     with ThreadPoolExecutor(2) as pool:
         futures = [pool.submit(step, rule, scene) for scene in [good, bad] * 20]
-    assert [type(future.exception()) for future in futures] == [type(None), type(futures[1].exception())] * 20
-    assert isinstance(futures[1].exception(), ValueError)
+    assert all(future.exception() is None for future in futures[::2])
+    assert all(isinstance(future.exception(), ValueError) for future in futures[1::2])
 
 
 def crowd_of(name: str, count: int, size=(256, 256)) -> Scene:
@@ -90,7 +92,7 @@ def test_forked_workers_after_the_parent_has_used_threads(backend):
     def work(name):
         if backend == "numba":  # A worker starts with one thread, which would hide a pool that died in the fork.
             torch.set_num_threads(2)
-        return [tensor.numpy() for tensor in assign(da.get(name), scenes[name], backend)]
+        return [tensor.numpy() for tensor in Result.of(call(da.get(name), scenes[name], backend))]
 
     threads = torch.get_num_threads()
     try:
@@ -170,16 +172,22 @@ def test_cuda_graph_replays_on_new_objects(name):
 
 
 def largest_allocation(rule, scene: Scene) -> int:
-    """The most bytes that any one PyTorch operation allocates."""
+    """In bytes: the most that one PyTorch operation allocates, plus the peak of NumPy and Numba."""
     step(rule, scene)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
-        step(rule, scene)
-    return max((event.self_cpu_memory_usage for event in profile.events()), default=0)
+        tracemalloc.start()
+        try:
+            step(rule, scene)
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    return peak + max((event.self_cpu_memory_usage for event in profile.events()), default=0)
 
 
 @every_preset
 def test_no_objects_by_priors_matrix(name):
-    scene = crowd_of(name, 1000, size=(512, 512)) if len(grid_of(name)) < 1000 else crowd_of(name, 1000)
+    scene = crowd_of(name, 500, size=(640, 640))
+    # Even a boolean matrix takes twice this.
     assert largest_allocation(da.get(name), scene) < len(scene.boxes) * len(scene.grid) / 2
 
 
