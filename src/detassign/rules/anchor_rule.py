@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from detassign.formulas.boxes import Box, Point
+from detassign.formulas.boxes import Box
 from detassign.formulas.expression import Expr
 from detassign.rules.base import Rule
 from detassign.steps.exclusion import across_border, in_crowd, in_padding
@@ -40,7 +40,7 @@ class AnchorRule(Rule):
         if self.allowed_border is not None:
             scene.removed |= across_border(scene, anchor, self.allowed_border, self.border_inclusive)
 
-    def _crowd(self, scene: Scene, shape: Point | None = None) -> Expr | None:
+    def _crowd(self, scene: Scene, anchor: Box) -> Expr | None:
         if not scene.has_regions or self.crowd_iof is None:
             return None
-        return in_crowd(scene, shape, self.crowd_iof, self.crowd_over)
+        return in_crowd(scene, anchor, self.crowd_iof, self.crowd_over)

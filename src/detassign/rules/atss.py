@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from detassign.formulas.boxes import Box, centerness, depth, iou
+from detassign.formulas.boxes import centerness, depth, iou
 from detassign.formulas.ops import sqrt
 from detassign.rules.anchor_rule import AnchorRule
 from detassign.steps.finish import finish
@@ -22,7 +22,7 @@ class ATSS(AnchorRule):
 
     Attributes:
         topk: Candidates on each level. It counts priors, not cells.
-        anchor_scale: On a grid of points, each stands for a square anchor of this many strides.
+        anchor_scale: A prior that is a point stands for a square anchor of this many strides.
 
     >>> import torch, detassign as da
     >>> objects = da.Objects.from_list([torch.tensor([[30.0, 20, 100, 90]])], [torch.tensor([0])])
@@ -40,15 +40,14 @@ class ATSS(AnchorRule):
 
     def recipe(self, scene: Scene) -> None:
         pair = scene.pair
-        square = None if pair.layout.has_boxes else pair.stride.times(self.anchor_scale)
-        anchor = pair.anchor if square is None else Box.around(pair.center, square.times(0.5))
+        anchor = pair.anchor_or_square(self.anchor_scale)
         self._remove_outside(scene, anchor)
-        crowd = self._crowd(scene, square)
+        crowd = self._crowd(scene, anchor)
 
         candidates = nearest_per_level(scene, self.topk, last=crowd)
         overlap = candidates.stored(iou(pair.object, anchor))
         count = candidates.count()
-        mean = candidates.sum(overlap, at_most=1) / count
+        mean = candidates.mean(overlap, at_most=1, count=count)
         deviation = sqrt(candidates.sum((overlap - mean) ** 2, at_most=1) / (count - 1))
         passed = candidates.where(overlap >= mean + deviation, selective=True)
         positives = passed.where(depth(pair.center, pair.object) > _LEAST_DEPTH).best_object(by=overlap)

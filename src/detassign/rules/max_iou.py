@@ -53,7 +53,7 @@ class MaxIoU(AnchorRule):
 
     def recipe(self, scene: Scene) -> None:
         self._remove_outside(scene, scene.pair.anchor)
-        crowd = self._crowd(scene)
+        crowd = self._crowd(scene, scene.pair.anchor)
         if crowd is not None:
             scene.removed |= crowd
         too_low = scene.has_objects() if self.ignore_below_iou else False

@@ -3,12 +3,12 @@
 from typing import Literal
 
 from detassign.backends.plan import FALSE, OBJECT
-from detassign.formulas.boxes import Box, Point, iof
+from detassign.formulas.boxes import Box, iof
 from detassign.formulas.expression import Expr, Value
 from detassign.formulas.ops import ceil, floor
 from detassign.steps.pair import Unsuitable
 from detassign.steps.scene import Scene
-from detassign.steps.search import anchors_reaching, centered_in
+from detassign.steps.search import anchors_reaching, centered_in, touching
 
 _ROUNDING = 0.01  # Of a cell: the centre of a box with rounded corners may fall just short of its own cell.
 
@@ -37,19 +37,17 @@ def across_border(scene: Scene, anchor: Box, allowed: float, inclusive: bool) ->
     return ~((anchor.x1 >= -allowed) & (anchor.y1 >= -allowed) & inside)
 
 
-def in_crowd(scene: Scene, shape: Point | None, threshold: float, over: Literal["prior", "region"]) -> Expr:
-    """The published crowd test: an ignore region covers more than `threshold` of the anchor, or the reverse.
+def in_crowd(scene: Scene, anchor: Box, threshold: float, over: Literal["prior", "region"]) -> Expr:
+    """The published crowd test: an ignore region covers more than `threshold` of `anchor`, or the reverse.
 
-    As published, it does not apply to an image without objects. `shape` is the anchors' size on a grid of points.
+    As published, it does not apply to an image without objects.
     """
     scene.regions_handled = True
-    pair, region = scene.pair, _region(scene)
-    if shape is None:
-        anchor, near = pair.anchor, anchors_reaching(scene, region, over="regions")
+    region = _region(scene)
+    if scene.pair.layout.regular and scene.pair.layout.has_boxes:
+        near = anchors_reaching(scene, region, over="regions")
     else:
-        anchor = Box.around(pair.center, shape.times(0.5))
-        grown = Box(region.x1 - shape.x, region.y1 - shape.y, region.x2 + shape.x, region.y2 + shape.y)
-        near = centered_in(scene, grown, over="regions")
+        near = touching(scene, anchor, region, over="regions")
     covered = iof(anchor, region) if over == "prior" else iof(region, anchor)
     return near.where(scene.has_objects()).where(covered > threshold).covers_prior()
 

@@ -63,12 +63,12 @@ def raise_any(rows: Tensor, note: str = "") -> None:
     rank = words[0] >> 32
     kind, image, label, limit = ((word & 0xFFFFFFFF) - 2**31 for word in words)
     culprit = f"object {_FIRST_OBJECT - rank}" if rank > _FIRST_REGION else f"ignore region {_FIRST_REGION - rank}"
+    image, label = (f"{number} or beyond" if abs(number) == _LARGEST else number for number in (image, label))
     causes = {
         _BAD_IMAGE: f"the image index is outside 0..{limit - 1}",
         _NOT_FINITE: "the box has a NaN or infinite coordinate",
         _SWAPPED: "the box has swapped corners; expected x1 <= x2 and y1 <= y2",
-        _BAD_LABEL: f"label {label} is "
-        + ("negative" if label < 0 and limit == _LARGEST else f"outside 0..{limit - 1}"),
+        _BAD_LABEL: f"label {label} is outside 0..{limit - 1}",
     }
     raise LabelError(f"image {image}, {culprit}: {causes[kind]}{note}")
 

@@ -63,13 +63,16 @@ class Pair:
     @property
     def strides(self) -> list[float]:
         """Each level's stride along x, as Python numbers."""
+        return [x for _, x in self._known_strides()]
+
+    def _known_strides(self) -> tuple[tuple[float, float], ...]:
         if self.layout.strides is None:
             raise Unsuitable("measures in strides: use a Grid, or give Priors its level_sizes and strides")
-        return [x for _, x in self.layout.strides]
+        return self.layout.strides
 
     @property
     def stride(self) -> Point:
-        assert self.strides
+        self._known_strides()
         return Point(self.given("slab_sizes", SLAB, layout.STRIDE_X), self.given("slab_sizes", SLAB, layout.STRIDE_Y))
 
     @property
@@ -93,6 +96,16 @@ class Pair:
         if self.layout.regular:
             return Box.around(self.center, self.shape.times(0.5))
         return self.given_box("prior_boxes", *(IMAGE, PRIOR)[3 - self.tensors["prior_boxes"].ndim :])
+
+    def anchor_or_square(self, scale: float) -> Box:
+        """The anchor; for a prior that is a point, the square of `scale` strides around it."""
+        if self.layout.has_boxes and (self.layout.regular or self.layout.strides is None):
+            return self.anchor
+        square = Box.around(self.center, self.stride.times(scale / 2))
+        if self.layout.regular:
+            return square
+        is_point = (self.anchor.width == 0) & (self.anchor.height == 0)
+        return Box(*(where(is_point, made, given) for made, given in zip(square, self.anchor, strict=True)))
 
     # The prior's prediction
 

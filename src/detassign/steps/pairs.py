@@ -96,11 +96,22 @@ class Pairs:
 
         The bound lets the terms be added as integers, which gives the same bits in any order.
         """
+        total, scale = self._scaled_sum(value, at_most)
+        return cast(total, torch.float32) * (1 / scale)
+
+    def mean(self, value: Value, at_most: float, count: Expr) -> Expr:
+        """Each object's mean of `value` over its `count` pairs, rounded once: equal values are their own mean."""
+        total, scale = self._scaled_sum(value, at_most)
+        count = maximum(count, 1)
+        rough = total / count
+        return (rough + (total - cast(rough, torch.int64) * count) / count) * (1 / scale)
+
+    def _scaled_sum(self, value: Value, at_most: float) -> tuple[Expr, float]:
         terms = sum(s.source.count.detail if isinstance(s.source, Slots) else 2**keys.INDEX_BITS for s in self.searches)
         scale = 2.0 ** (62 - int(terms * max(at_most, 1)).bit_length())
         total = self.scene.scratch(torch.int64, "object")[OBJECT, 0]
         self.write(Write.of("add", total, where(sound(value), clamp(value, -at_most, at_most) * scale, 0.0)))
-        return cast(total, torch.float32) * (1 / scale)
+        return total, scale
 
     def count(self) -> Expr:
         """How many pairs each object has."""

@@ -60,5 +60,10 @@ trace = lru_cache(maxsize=512)(Traced)
 
 def run(rule: Hashable, batch: Batch, recipe: str = "recipe") -> dict[str, Tensor]:
     """The outputs of the method `recipe` of `rule`, by name."""
+    if torch.compiler.is_compiling():
+        # Imported late, and never used eagerly: it loads the compiler, and a custom operator's first call is slow.
+        from detassign.steps.compiled import run_as_operator
+
+        return run_as_operator(rule, batch, recipe)
     traced = trace(rule, recipe, batch.signature())
     return traced({name: batch.checked(name) for name in traced.inputs}, batch.sizes, batch.device)

@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from detassign.structures import layout
 from detassign.structures.checks import positive_pair, whole_pair
-from detassign.structures.layout import MAX_PRIORS, Layout, send
+from detassign.structures.layout import MAX_PRIORS, Layout, cached, send
 
 _MAX_CELLS = 2**15 - 1  # Rows, columns and slabs are stored as int16.
 
@@ -107,8 +105,11 @@ class Grid:
 
     def tables(self, device: torch.device) -> dict[str, Tensor]:
         """The look-up tables that formulas read."""
+        if torch.compiler.is_compiling():
+            return _build_tables(self.levels, device)
+        # Held here too, so that they outlive the shared cache for as long as a captured CUDA graph may read them.
         if device not in self._tables:
-            self._tables[device] = grid_tables(self.levels, device)
+            self._tables[device] = cached(_build_tables, self.levels, device)
         return self._tables[device]
 
     def centers(self, device: torch.device | str = "cpu") -> Tensor:
@@ -130,18 +131,20 @@ class Grid:
         return tables["slab_sizes"][tables["cells"][layout.SLAB].long()]
 
 
-@lru_cache(maxsize=32)  # Trainers make a new grid at each step, from a few sizes.
-def grid_tables(levels: tuple[Level, ...], device: torch.device) -> dict[str, Tensor]:
-    cells, sizes, slabs, first = [], [], [], 0
+def _build_tables(levels: tuple[Level, ...], device: torch.device) -> dict[str, Tensor]:
+    cells, first = [], 0
+    sizes: list[tuple[float, ...]] = []
+    slabs: list[tuple[int, ...]] = []
     for number, (rows, columns, (stride_y, stride_x), shapes) in enumerate(levels):
-        row, column, shape = np.indices((rows, columns, len(shapes)), dtype=np.int16, sparse=True)
-        cells.append(np.stack(np.broadcast_arrays(shape + len(slabs), row, column)).reshape(3, -1))
+        ranges = ((0, rows), (0, columns), (len(slabs), len(slabs) + len(shapes)))
+        axes = (torch.arange(start, end, dtype=torch.int16, device=device) for start, end in ranges)
+        row, column, slab = torch.meshgrid(*axes, indexing="ij")
+        cells.append(torch.stack([slab, row, column]).flatten(1))
         sizes += [(stride_x, stride_y, width, height) for width, height in shapes]
         slabs += [(first + index, columns, rows, len(shapes), number) for index in range(len(shapes))]
         first += rows * columns * len(shapes)
-    with torch.inference_mode(False):  # The tables outlive the call, and may meet autograd later.
-        return {
-            "cells": send(torch.from_numpy(np.concatenate(cells, 1)), torch.int16, device),
-            "slab_sizes": send(sizes, torch.float32, device),
-            "slabs": send(slabs, torch.int32, device),
-        }
+    return {
+        "cells": torch.cat(cells, 1),
+        "slab_sizes": send(sizes, torch.float32, device),
+        "slabs": send(slabs, torch.int32, device),
+    }

@@ -1,7 +1,8 @@
 """What the two kinds of priors, `Grid` and `Priors`, have in common."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,6 +27,13 @@ class Layout(NamedTuple):
     offset: float = 0.0
 
 
-def send(rows: Tensor | Sequence[Sequence[float]], dtype: torch.dtype, device: torch.device) -> Tensor:
+def send(rows: Sequence[Sequence[float]], dtype: torch.dtype, device: torch.device) -> Tensor:
     """A table from the host, on `device` without waiting for it."""
-    return torch.as_tensor(rows, dtype=dtype, device="cpu").to(device, non_blocking=device.type == "cuda")
+    return torch.tensor(rows, dtype=dtype, device="cpu").to(device, non_blocking=device.type == "cuda")
+
+
+@lru_cache(maxsize=32)
+def cached(build: Callable[..., dict[str, Tensor]], *args: Any) -> dict[str, Tensor]:
+    """Trainers describe their priors anew at each step, and there are few different ones."""
+    with torch.inference_mode(False):  # The tables outlive the call, and may meet autograd later.
+        return build(*args)

@@ -1,13 +1,12 @@
 """Priors that lie on no regular grid."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from detassign.structures.checks import BOOLEAN, FLOATS, check_tensor, positive_pair, whole_pair
-from detassign.structures.layout import MAX_PRIORS, Layout, send
+from detassign.structures.layout import MAX_PRIORS, Layout, cached, send
 
 
 class Priors:
@@ -63,7 +62,9 @@ class Priors:
 
     def tables(self, device: torch.device) -> dict[str, Tensor]:
         """The tensors that formulas read."""
-        tables = {"prior_boxes": self.corners, **level_tables(self.counts, self.layout.strides, device)}
+        levels = self.counts, self.layout.strides, device
+        tables = _build_tables(*levels) if torch.compiler.is_compiling() else cached(_build_tables, *levels)
+        tables = {"prior_boxes": self.corners, **tables}
         if self.valid is not None:
             tables["prior_valid"] = self.valid
         if self.size is None and self.layout.strides is not None and self.count:
@@ -73,15 +74,14 @@ class Priors:
         return tables
 
 
-@lru_cache(maxsize=32)
-def level_tables(
+def _build_tables(
     counts: tuple[int, ...], strides: tuple[tuple[float, float], ...] | None, device: torch.device
 ) -> dict[str, Tensor]:
     """The tables of a grid whose levels are each one row of priors."""
-    starts = [sum(counts[:level]) for level in range(len(counts))]
-    levels = torch.arange(len(counts), device="cpu").repeat_interleave(torch.tensor(counts, device="cpu"))
+    levels = [torch.full((1, count), level, dtype=torch.int16, device=device) for level, count in enumerate(counts)]
+    slabs = [(sum(counts[:level]), count, 1, 1, level) for level, count in enumerate(counts)]
     return {
-        "cells": send(levels[None], torch.int16, device),
+        "cells": torch.cat(levels, 1),
         "slab_sizes": send([(x, y) for y, x in strides or [(0, 0)]], torch.float32, device),
-        "slabs": send([(starts[n], count, 1, 1, n) for n, count in enumerate(counts)], torch.int32, device),
+        "slabs": send(slabs, torch.int32, device),
     }
