@@ -1,0 +1,29 @@
+"""The `detassign` command. Each subcommand is one module, which imports plotting only when it runs."""
+
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError
+
+from detassign import __version__
+from detassign.cli import demo, methods
+from detassign.cli.terminal import CommandError
+
+app = App(
+    name="detassign",
+    help="Label assignment for object detectors: published rules behind one call.",
+    version=__version__,
+    result_action="return_value",
+)
+app.command(demo.demo)
+app.command(methods.methods)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status. The arguments default to those of the process."""
+    try:
+        app(sys.argv[1:] if arguments is None else arguments, exit_on_error=False, print_error=False)
+    except (CycloptsError, CommandError) as error:
+        print("detassign: error:", *str(error).splitlines(), file=sys.stderr)
+        return 2
+    return 0

@@ -1,0 +1,22 @@
+"""`detassign methods`."""
+
+from rich.table import Column
+from rich.text import Text
+
+from detassign.cli.terminal import fits, plain_table, results_console
+from detassign.rules.presets import PRESETS
+
+
+def methods() -> None:
+    """List the presets with their rule, paper and peer.
+
+    The peer is the implementation whose results a preset gives.
+    """
+    console = results_console()
+    wide = plain_table(Column("method", style="bold"), "rule", "paper", "peer")
+    narrow = plain_table(Column("method", style="bold", no_wrap=True), Column("rule", no_wrap=True), "paper and peer")
+    for name, preset in PRESETS.items():
+        rule = type(preset.rule).__name__
+        wide.add_row(name, rule, preset.paper, preset.peer)
+        narrow.add_row(name, rule, Text.assemble(preset.paper, "\n", (f"peer: {preset.peer}", "dim")))
+    console.print(wide if fits(wide, console) else narrow)

@@ -1,0 +1,45 @@
+"""What the commands share: results go to standard output, progress and errors to standard error."""
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
+from rich.table import Column, Table
+
+_UNLIMITED = 10_000  # columns
+
+
+class CommandError(Exception):
+    """A problem that the user can put right. It is shown as one line, without a traceback."""
+
+
+def results_console() -> Console:
+    """Lines are not wrapped in a pipe, so that `grep` finds whole rows."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _UNLIMITED
+    return console
+
+
+def plain_table(*columns: str | Column) -> Table:
+    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+
+
+def fits(table: Table, console: Console) -> bool:
+    """Whether `table` can be printed without wrapping a cell."""
+    return console.measure(table, options=console.options.update_width(_UNLIMITED)).maximum <= console.width
+
+
+def progress_display(note: str) -> Progress:
+    """Prints `note`, and returns a bar that shows on a terminal only and leaves no trace."""
+    console = Console(stderr=True, highlight=False)
+    console.print(note, style="dim", soft_wrap=True)
+    return Progress(
+        SpinnerColumn(),
+        BarColumn(bar_width=24),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        "{task.description}",
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
