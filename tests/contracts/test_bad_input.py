@@ -20,7 +20,7 @@ WRONG = {
     "both swapped": ("boxes", 3, [60, 50, 20, 10], "image 2, object 3: "),
     "label C": ("labels", 3, 4, r"image 2, object 3: label 4 is outside 0\.\.3"),
     "label -1": ("labels", 3, -1, "image 2, object 3: label -1 "),
-    "label that wraps to 0": ("labels", 3, 2**32, r"image 2, object 3: label \d+ is outside"),
+    "label that wraps to 0": ("labels", 3, 2**32, r"image 2, object 3: label \d+ (or beyond )?is outside"),
     "image B": ("image", 3, 3, "object 3"),
     "image -1": ("image", 3, -1, "object 3"),
     "image that wraps to 0": ("image", 3, 2**32, "object 3"),
