@@ -139,7 +139,7 @@ class Write(_Formulas):
 
     - `set` stores it. Pairs with one target must agree on the value.
     - `max` and `add` take int64, so that the result does not depend on the order of the pairs.
-    - `top` keeps the `k` largest int64 values, falling, from `target` on along its row. The row is the pair's object's.
+    - `top` keeps the `k` largest int64 values, falling, from `target` on along its row.
     """
 
     fold: Fold

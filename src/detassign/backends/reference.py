@@ -164,7 +164,7 @@ def _fold(write: Write, pairs: _Pairs) -> None:
 
 
 def _keep_top(flat: Tensor, row: Tensor, value: Tensor, k: int) -> None:
-    rows = row.unique()
+    rows = torch.unique(row)
     held = flat[rows[:, None] + torch.arange(k, device=flat.device)]
     value, order = torch.cat([value, held.flatten()]).sort(descending=True)
     row, order = torch.cat([row, rows.repeat_interleave(k)])[order].sort(stable=True)

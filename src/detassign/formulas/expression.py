@@ -108,7 +108,7 @@ class Expr:
         return _binary("eq", self, other)
 
     def __ne__(self, other: Value) -> Expr:  # type: ignore[override]
-        return ~(self == other)
+        return ~_binary("eq", self, other)
 
     __radd__, __rmul__, __rand__, __ror__ = __add__, __mul__, __and__, __or__
 

@@ -1,5 +1,6 @@
 """Wrong labels. The kernels find them as they read the objects; this module words the error and raises it."""
 
+import os
 from typing import NamedTuple
 
 import torch
@@ -80,6 +81,7 @@ class Watch:
         with torch.inference_mode(False):  # These are written by later calls, in any mode.
             self.record = blank(1, device)
             self._copy = torch.zeros(1, _FIELDS, dtype=torch.int64, device="cpu", pin_memory=device.type == "cuda")
+        self.process = os.getpid()
         self._seen = self._copy.numpy()[0]
 
     def refresh(self) -> None:
@@ -108,4 +110,5 @@ def watch(device: torch.device) -> Watch:
 def check() -> None:
     """Waits for each GPU in use, and raises `LabelError` if an earlier call on it was given a wrong label."""
     for each in list(_watches.values()):
-        each.check()
+        if each.process == os.getpid():  # A forked worker cannot reach its parent's GPU.
+            each.check()

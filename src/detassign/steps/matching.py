@@ -14,9 +14,11 @@ from detassign.steps.scene import Scene
 
 @dataclass(frozen=True, eq=False)
 class Matching:
-    """Attributes:
-    owner: The prior's object, or -1.
-    value: The value by which it won, or 0.
+    """The outcome of a dispute.
+
+    Attributes:
+        owner: The prior's object, or -1.
+        value: The value by which it won, or 0.
     """
 
     scene: Scene

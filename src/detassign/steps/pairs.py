@@ -102,7 +102,7 @@ class Pairs:
     def mean(self, value: Value, at_most: float, count: Expr) -> Expr:
         """Each object's mean of `value` over its `count` pairs, rounded once: equal values are their own mean."""
         total, scale = self._scaled_sum(value, at_most)
-        count = maximum(count, 1)
+        count = constant(maximum(count, 1))
         rough = total / count
         return (rough + (total - cast(rough, torch.int64) * count) / count) * (1 / scale)
 
@@ -155,9 +155,11 @@ class Pairs:
     def _scan(self, search: Search, *writes: Write) -> None:
         source = search.source
         if search.slab is not None:
-            in_slot = source.rewritten(partial(substitute, replacements={SLAB: search.slab}))
-            # An index is made before there is any slot.
-            source = replace(in_slot, among=source.among, box=source.box) if isinstance(source, Overlaps) else in_slot
+            in_slot = partial(substitute, replacements={SLAB: search.slab})
+            if isinstance(source, Overlaps):  # Its index is made before there is any slot.
+                source = replace(source.rewritten(in_slot), among=source.among, box=source.box)
+            else:
+                source = source.rewritten(in_slot)
         self.scene.add(Scan(source, writes, search.screen, search.keep, search.over))
 
 

@@ -21,6 +21,7 @@ from detassign.backends.plan import (
     Sweep,
     Write,
 )
+from detassign.formulas.boxes import Point
 from detassign.formulas.expression import Expr, Value, constant, substitute
 from detassign.formulas.ops import where
 from detassign.steps import faults
@@ -40,11 +41,13 @@ class Output(NamedTuple):
 
 
 class Scene:
-    """Attributes:
-    pair: The fields that formulas are written in.
-    usable: Whether the object takes part: it is valid and sound, and has some area inside the image.
-    removed: Whether the prior takes no part, and ends as ignored. Set it before any search.
-    regions_handled: Whether the rule has its own test for ignore regions.
+    """One batch of any size and content.
+
+    Attributes:
+        pair: The fields that formulas are written in.
+        usable: Whether the object takes part: it is valid and sound, and has some area inside the image.
+        removed: Whether the prior takes no part, and ends as ignored. Set it before any search.
+        regions_handled: Whether the rule has its own test for ignore regions.
     """
 
     def __init__(self, signature: Signature) -> None:
@@ -113,9 +116,9 @@ class Scene:
         usable = valid & ~fault.found & (box.x2 > box.x1) & (box.y2 > box.y1) & (box.x2 > 0) & (box.y2 > 0)
         size = pair.image_size
         if size is None and "prior_extent" in tensors:
-            size = pair.given("prior_extent", 0), pair.given("prior_extent", 1)
+            size = Point(pair.given("prior_extent", 0), pair.given("prior_extent", 1))
         if size is not None:
-            usable &= ~((box.x1 >= size[0]) | (box.y1 >= size[1]))
+            usable &= ~((box.x1 >= size.x) | (box.y1 >= size.y))
         self.add(Scan(replace(_EACH_ROW, active=valid & fault.found), faults.record(fault, region=False)))
         admitted = self.scratch(torch.int32, "object")[OBJECT, 0]
         stored = zip((*pair.object, pair.label, admitted), (*box, label, 1), strict=True)

@@ -1,8 +1,8 @@
 """How kernels and routines hand each other their data.
 
 A routine is `int64 (frame, image, start, count, pairs, out)`. The frame is an int64 array: the plan's sizes, then each
-buffer's address and strides. `pairs` and `out` are tables of 32-bit columns. The routine works on the first `count` rows
-of `pairs`, or on the priors from `start` on, and returns how many rows it wrote to `out`.
+buffer's address and strides. `pairs` and `out` are tables of 32-bit columns. The routine works on the first `count`
+rows of `pairs`, or on the priors from `start` on, and returns how many rows it wrote to `out`.
 """
 
 from typing import Any

@@ -22,7 +22,7 @@ def nodes_for(entries: int) -> int:
 
 
 @register_jitable
-def capacity(entries: int) -> int:
+def capacity(entries: int) -> Any:
     """How many nodes the tree of `entries` boxes has."""
     return nodes_for(entries) + nodes_for(nodes_for(entries)) + nodes_for(nodes_for(nodes_for(entries)))
 
@@ -33,7 +33,7 @@ def put(layer: int, entry: int, side: int, value: float) -> None:
 
 
 @register_jitable
-def bound(layer: int, entries: int) -> int:
+def bound(layer: int, entries: int) -> Any:
     """Fills the layer that follows `layer` with the bounds of its nodes, and returns its address."""
     nodes = nodes_for(entries)
     above = layer + nodes * NODE_BYTES

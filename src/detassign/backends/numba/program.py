@@ -14,6 +14,7 @@ from detassign.backends.plan import (
     SLOT,
     TRUE,
     ZERO,
+    Buffer,
     Cells,
     Overlaps,
     Plan,
@@ -32,11 +33,14 @@ _NO_REGIONS = np.zeros(0, np.int64)
 def build(plan: Plan) -> Program:
     arguments, scratch = plan.arguments(), plan.scratch()
     positions, end = {}, len(SIZES)
-    for buffer in (*arguments, *scratch):
+    buffers: list[Buffer] = [*arguments, *scratch]
+    for buffer in buffers:
         positions[frame_key(buffer)] = end
         end += 1 + getattr(buffer, "ndim", 0)
     scans = np.array([_compile(scan, positions) for scan in plan.scans], np.int64)
-    layout = np.array([(positions[s], s.dtype.itemsize * s.width, kernels.PER[s.per]) for s in scratch], np.int64)
+    layout = np.array(
+        [(positions[s], s.dtype.itemsize * s.width, kernels.PER[s.per]) for s in scratch], np.int64
+    ).reshape(-1, 3)
     object_bytes = sum(s.dtype.itemsize * s.width for s in scratch if s.per == "object")
     image_of = [arguments.index(argument) for argument in plan.image_of.values()]
     indexes = any(isinstance(scan.source, Overlaps) for scan in plan.scans)

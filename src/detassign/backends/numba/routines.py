@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from detassign.backends.numba.abi import CAPACITY, I32, I64, PAIR_COLUMNS, ROUTINE, splat
 from detassign.backends.numba.caching import compile_cached
 from detassign.backends.numba.lanes import Lanes, frame_key
-from detassign.backends.plan import TRUE, Scan, Write
+from detassign.backends.plan import PRIOR, TRUE, Scan, Write
 from detassign.formulas.expression import Expr, bitcast, select, substitute, variable, walk
 
 Positions = Mapping[object, int]
@@ -27,7 +27,11 @@ def listing(positions: Positions, condition: Expr, columns: Sequence[Expr], cons
     condition, *columns = map(_decode_halves, (condition, *columns))
 
     def emit(lanes: Lanes, out: Any) -> Any:
-        return _compact(lanes, condition, columns, [_table_column(lanes, out, n) for n in range(len(columns))])
+        targets = [_table_column(lanes, out, number) for number in range(len(columns))]
+        if not consecutive:
+            return _compact(lanes, condition, columns, targets)
+        _screen(lanes, condition, [PRIOR])  # Few of an image's priors pass, as a rule.
+        return _compact(lanes, TRUE, columns, targets)
 
     return _compile(emit, "listing", [condition, *columns], positions, consecutive)
 
@@ -38,9 +42,7 @@ def folding(positions: Positions, scan: Scan, consecutive: bool) -> int:
 
     def emit(lanes: Lanes, out: Any) -> Any:
         if scan.screen is not TRUE:
-            survivors = [lanes.new_column(torch.int32) for _ in _PAIR]
-            lanes.count = _compact(lanes, scan.screen, _PAIR, survivors)
-            lanes.columns = dict(zip(_PAIR, survivors, strict=True))
+            _screen(lanes, scan.screen, _PAIR)
         parts = [part for write in scan.writes for part in (*write.target.args, write.value)]
         with lanes.each_lane(lanes.compute(parts, scan.keep)) as lane:
             for write in scan.writes:
@@ -49,6 +51,13 @@ def folding(positions: Positions, scan: Scan, consecutive: bool) -> int:
 
     roots = [scan.screen, scan.keep, *(part for write in scan.writes for part in (write.target, write.value))]
     return _compile(emit, str([(write.fold, write.k) for write in scan.writes]), roots, positions, consecutive)
+
+
+def _screen(lanes: Lanes, condition: Expr, indices: Sequence[Expr]) -> None:
+    """Narrows the block to the lanes that meet `condition`."""
+    survivors = [lanes.new_column(torch.int32) for _ in indices]
+    lanes.count = _compact(lanes, condition, indices, survivors)
+    lanes.columns, lanes.first_prior = dict(zip(indices, survivors, strict=True)), None
 
 
 def _compact(lanes: Lanes, condition: Expr, columns: Sequence[Expr], targets: Sequence[Any]) -> Any:

@@ -1,4 +1,4 @@
-# mypy: disable-error-code="no-untyped-def, untyped-decorator"
+# mypy: disable-error-code="no-untyped-def"
 """Device functions that list pairs and keep the top k.
 
 `listing(args, outer, inner, live)` evaluates a scan's source, and `folding(args, outer, inner, other, live)` its tests
@@ -79,21 +79,12 @@ def _count_at_most(ascending, value, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def keep_top(table, row, key, live, K: tl.constexpr, PLACES: tl.constexpr):
-    """Merges each live key into the `K` falling keys at `table + row`. `PLACES` is a power of two, at least `K`."""
-    lane, place = tl.arange(0, key.shape[0]), tl.arange(0, PLACES)
-    live = live & (key > tl.load(table + row + (K - 1), mask=live, other=0))
-    while anywhere(live):
-        current = tl.max(tl.where(live, row, 0), 0)
-        merged = live & (row == current)
-        new = tl.where(merged, key, 0)
-        held = tl.load(table + current + place, mask=place < K, other=0)
-        # A key's new place is the number of keys ahead of it. Of equal ones, the held and the earlier go first.
-        ahead = new[None, :] > new[:, None] - (lane[None, :] < lane[:, None]).to(tl.int64)
-        new_place = tl.sum(ahead.to(tl.int32), 1) + tl.sum((held[None, :] >= new[:, None]).to(tl.int32), 1)
-        held_place = place + tl.sum((new[None, :] > held[:, None]).to(tl.int32), 1)
-        tl.debug_barrier()
-        tl.store(table + current + new_place, new, mask=merged & (new_place < K))
-        tl.store(table + current + held_place, held, mask=(held > 0) & (held_place < K))
-        tl.debug_barrier()
-        live = live & (row != current)
+def keep_top(row, key, live, K: tl.constexpr):
+    """Merges each live key into the `K` falling keys at `row`.
+
+    At each place the larger key stays and the smaller moves on, so the row ends the same whichever lane comes first.
+    """
+    live = live & (key > tl.load(row + (K - 1), mask=live, other=0))
+    for place in range(K):
+        key = tl.minimum(key, tl.atomic_max(row + place, key, mask=live, sem="relaxed"))
+        live = live & (key > 0)

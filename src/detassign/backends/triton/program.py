@@ -16,7 +16,7 @@ from detassign.backends.triton.source import Launch
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
 # A fused multiply-add rounds once where the other backends and the peers round twice, and would split their ties.
-OPTIONS = {"num_warps": 4, "enable_fp_fusion": False}
+OPTIONS = {"num_warps": 8, "enable_fp_fusion": False}
 
 
 class Blocks(NamedTuple):
@@ -28,9 +28,9 @@ class Blocks(NamedTuple):
     largest_group: int
 
 
-GPU_BLOCKS = Blocks(pairs=128, priors=256, programs=2048, largest_group=8)
+GPU_BLOCKS = Blocks(pairs=256, priors=256, programs=1024, largest_group=16)
 # The interpreter pays for each operation, not for each lane.
-BLOCKS = Blocks(pairs=512, priors=4096, programs=2, largest_group=64) if INTERPRETED else GPU_BLOCKS
+BLOCKS = Blocks(pairs=2048, priors=8192, programs=2, largest_group=64) if INTERPRETED else GPU_BLOCKS
 
 
 class Kernels:

@@ -40,7 +40,7 @@ _FOLDS = {
     "set": "tl.store({base} + {offset}, {value}, mask=live)",
     "max": 'tl.atomic_max({base} + {offset}, {value}, mask=live, sem="relaxed")',
     "add": 'tl.atomic_add({base} + {offset}, {value}, mask=live, sem="relaxed")',
-    "top": "kernels.keep_top({base}, {offset}, {value}, live, {k}, {places})",
+    "top": "kernels.keep_top({base} + {offset}, {value} + zero, live, {k})",
 }
 _INDICES = {"priors": ("image", "prior", "object"), "objects": ("object", "slot", "prior")}
 _HEADER = "import triton\nimport triton.language as tl\nfrom detassign.backends.triton import kernels\n"
@@ -149,8 +149,7 @@ class _Function:
 
     def fold(self, write: Write) -> None:
         base, offset = self._launch.element(write.target, [self.value(index) for index in write.target.args])
-        value, places = self.value(write.value), max(1 << (write.k - 1).bit_length(), 2)
-        self.line(_FOLDS[write.fold].format(base=base, offset=offset, value=value, k=write.k, places=places))
+        self.line(_FOLDS[write.fold].format(base=base, offset=offset, value=self.value(write.value), k=write.k))
 
     def _name(self, code: str) -> str:
         name = f"v{len(self._lines)}"
