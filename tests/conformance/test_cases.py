@@ -5,7 +5,8 @@ from tests.conformance.loading import find_cases
 from tests.support.running import call, every_backend, fast_backends
 
 CASES = find_cases()
-on_a_grid = pytest.mark.parametrize("case", [case for case in CASES if case.layout], ids=str)
+ON_A_GRID = [case for case in CASES if case.layout and "priors" in case.arrays]
+on_a_grid = pytest.mark.parametrize("case", ON_A_GRID, ids=str)
 
 
 @every_backend

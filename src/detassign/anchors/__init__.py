@@ -1,0 +1,1 @@
+"""Anchor shapes from data, and a head that takes any shapes."""
