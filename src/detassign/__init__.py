@@ -1,12 +1,20 @@
 """Label assignment for object detectors: published rules behind one call, with no objects x priors matrix."""
 
+from detassign.anchors.autoanchor import AnchorFit, AutoAnchorResult, anchor_fit, auto_anchor, evolve_anchors
+from detassign.anchors.kmeans import kmeans_anchors
+from detassign.anchors.meta_anchor import MetaAnchor
+from detassign.anchors.sizes import object_sizes
 from detassign.backends import backend, backend_for
+from detassign.proposals import proposal_priors, selective_search
 from detassign.rules.atss import ATSS
 from detassign.rules.base import Rule
 from detassign.rules.max_iou import MaxIoU
 from detassign.rules.presets import default_grid, get, list_methods
 from detassign.rules.simota import SimOTA
 from detassign.rules.task_aligned import TaskAligned
+from detassign.sampling.mining import mine_hard_negatives, ohem_joint, ohem_split
+from detassign.sampling.result import SampledAssignment
+from detassign.sampling.uniform import Sampled, sample_randomly
 from detassign.steps.faults import LabelError, check
 from detassign.structures.assignment import BACKGROUND, IGNORED, Assignment
 from detassign.structures.grid import Grid
@@ -20,20 +28,36 @@ __all__ = [
     "ATSS",
     "BACKGROUND",
     "IGNORED",
+    "AnchorFit",
     "Assignment",
+    "AutoAnchorResult",
     "Grid",
     "LabelError",
     "MaxIoU",
+    "MetaAnchor",
     "Objects",
     "Predictions",
     "Priors",
     "Rule",
+    "Sampled",
+    "SampledAssignment",
     "SimOTA",
     "TaskAligned",
+    "anchor_fit",
+    "auto_anchor",
     "backend",
     "backend_for",
     "check",
     "default_grid",
+    "evolve_anchors",
     "get",
+    "kmeans_anchors",
     "list_methods",
+    "mine_hard_negatives",
+    "object_sizes",
+    "ohem_joint",
+    "ohem_split",
+    "proposal_priors",
+    "sample_randomly",
+    "selective_search",
 ]
