@@ -7,42 +7,76 @@ from detassign.anchors.sizes import object_sizes
 from detassign.backends import backend, backend_for
 from detassign.proposals import proposal_priors, selective_search
 from detassign.rules.atss import ATSS
+from detassign.rules.autoassign import AutoAssign, WeightedBags
 from detassign.rules.base import Rule
+from detassign.rules.best_shape import BestShape
+from detassign.rules.centernet import CenterNet, HeatmapAssignment
+from detassign.rules.fcos import FCOS
+from detassign.rules.freeanchor import AnchorBags, FreeAnchor
+from detassign.rules.fsaf import FSAF, LevelAssignment
+from detassign.rules.guided_anchoring import GuidanceAssignment, GuidedAnchoring
 from detassign.rules.max_iou import MaxIoU
+from detassign.rules.ota import OTA, TransportAssignment
 from detassign.rules.presets import default_grid, get, list_methods
+from detassign.rules.shape_ratio import ShapeRatio
 from detassign.rules.simota import SimOTA
 from detassign.rules.task_aligned import TaskAligned
+from detassign.rules.tood import TOOD
+from detassign.rules.yolov1 import YOLOv1
+from detassign.rules.yolov7 import YOLOv7
 from detassign.sampling.mining import mine_hard_negatives, ohem_joint, ohem_split
 from detassign.sampling.result import SampledAssignment
 from detassign.sampling.uniform import Sampled, sample_randomly
 from detassign.steps.faults import LabelError, check
 from detassign.structures.assignment import BACKGROUND, IGNORED, Assignment
+from detassign.structures.entries import ClassEntries
 from detassign.structures.grid import Grid
 from detassign.structures.objects import Objects
 from detassign.structures.predictions import Predictions
 from detassign.structures.priors import Priors
+from detassign.structures.shared_priors import PairAssignment
 
 __version__ = "0.1.0"
 
 __all__ = [
     "ATSS",
     "BACKGROUND",
+    "FCOS",
+    "FSAF",
     "IGNORED",
+    "OTA",
+    "TOOD",
+    "AnchorBags",
     "AnchorFit",
     "Assignment",
     "AutoAnchorResult",
+    "AutoAssign",
+    "BestShape",
+    "CenterNet",
+    "ClassEntries",
+    "FreeAnchor",
     "Grid",
+    "GuidanceAssignment",
+    "GuidedAnchoring",
+    "HeatmapAssignment",
     "LabelError",
+    "LevelAssignment",
     "MaxIoU",
     "MetaAnchor",
     "Objects",
+    "PairAssignment",
     "Predictions",
     "Priors",
     "Rule",
     "Sampled",
     "SampledAssignment",
+    "ShapeRatio",
     "SimOTA",
     "TaskAligned",
+    "TransportAssignment",
+    "WeightedBags",
+    "YOLOv1",
+    "YOLOv7",
     "anchor_fit",
     "auto_anchor",
     "backend",

@@ -50,6 +50,10 @@ class Case:
         """Keyword arguments from the parameters that the case has, given as `ours="the case's"`."""
         return {ours: self.params[theirs] for ours, theirs in names.items() if theirs in self.params}
 
+    def same(self, *names: str) -> dict:
+        """`options` for the parameters that have the same name here."""
+        return self.options(**{name: name for name in names})
+
     @cached_property
     def layout(self) -> Layout | None:
         """None where the priors are proposals."""
@@ -104,23 +108,37 @@ def check_assignment(case: Case, assignment: da.Assignment) -> None:
         assert assignment.pairs().tolist() == expected["pairs"].tolist()
 
 
+def check_values(case: Case, atol: float = 1e-6, **values: Tensor) -> None:
+    for key, value in values.items():
+        expected = case.arrays[key]
+        torch.testing.assert_close(
+            value.detach().cpu(),
+            expected,
+            rtol=1e-4,
+            atol=atol,
+            check_dtype=False,
+            msg=lambda text, key=key: f"{key}: {text}",
+        )
+
+
 @dataclass(frozen=True)
 class Method:
     rule: Callable[[Case], Callable]
     scene: Callable[[Case], Scene]
     check: Callable[[Case, da.Assignment], None]
+    needs_grid: bool
 
 
 _METHODS: dict[str, Method] = {}
 
 
-def method(*names: str, scene=stored_scene, check=check_assignment):
+def method(*names: str, scene=stored_scene, check=check_assignment, needs_grid=False):
     """Register a function from a case to its rule. `scene` and `check` serve cases that have further keys."""
 
     def register(rule):
         for name in names:
             assert name not in _METHODS, f"{name!r} is registered twice"
-            _METHODS[name] = Method(rule, scene, check)
+            _METHODS[name] = Method(rule, scene, check, needs_grid)
         return rule
 
     return register

@@ -24,4 +24,8 @@ def test_grid_has_the_priors_of_the_case(case):
 @on_a_grid
 def test_case_with_listed_priors(case, backend):
     scene = case.scene().replace(prior_boxes=case.arrays["priors"])
-    case.method.check(case, call(case.rule(), scene, backend))
+    if case.method.needs_grid:
+        with pytest.raises(ValueError, match="cells of a Grid"):
+            call(case.rule(), scene, backend)
+    else:
+        case.method.check(case, call(case.rule(), scene, backend))

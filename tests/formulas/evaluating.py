@@ -15,5 +15,5 @@ def evaluate(formula, backend, *columns):
     count = len(columns[0])
     tensors = dict(zip(inputs, columns, strict=True)) | {image: torch.zeros(0).long(), result: torch.empty(1, count)}
     tensors = {argument: tensor.to(device) for argument, tensor in tensors.items()}
-    backends.build(backend, plan)([tensors[argument] for argument in plan.arguments()], (1, 0, 0, count, 0, 0, 0))
+    backends.build(backend, plan)([tensors[argument] for argument in plan.arguments()], (1, 0, 0, count, 0, 0, 0, 0))
     return tensors[result][0].cpu()

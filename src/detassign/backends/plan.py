@@ -1,7 +1,7 @@
 """The interface between rules and backends: a plan is a list of scans, each of which folds formulas into buffers.
 
-There are four ways to list pairs (`Slots`, `Cells`, `Overlaps`, `Sweep`) and four ways to fold them (`Write.fold`).
-A backend implements these eight and the operations of an expression, and knows nothing else.
+There are four ways to list pairs (`Slots`, `Cells`, `Overlaps`, `Sweep`) and five ways to fold them (`Write.fold`).
+A backend implements these nine and the operations of an expression, and knows nothing else.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from detassign.formulas.expression import Expr, Value, cast, constant, node, var
 # The pair that a formula is about. SLOT numbers the places where one object looks; CHANNEL runs over the classes.
 IMAGE, OBJECT, PRIOR, SLOT, CHANNEL = map(variable, ("image", "object", "prior", "slot", "channel"))
 # The numbers that come with each call, in this order. Plans and kernels do not depend on their values.
-SIZES = ("images", "objects", "regions", "priors", "channels", "height", "width")
+SIZES = ("images", "objects", "regions", "priors", "channels", "height", "width", "listed")
 
 TRUE, FALSE, ZERO = constant(True), constant(False), constant(0)
 
@@ -130,7 +130,7 @@ class Sweep(_Formulas):
 
 
 Source: TypeAlias = Slots | Cells | Overlaps | Sweep
-Fold: TypeAlias = Literal["set", "max", "add", "top"]
+Fold: TypeAlias = Literal["set", "max", "add", "top", "push"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,6 +140,7 @@ class Write(_Formulas):
     - `set` stores it. Pairs with one target must agree on the value.
     - `max` and `add` take int64, so that the result does not depend on the order of the pairs.
     - `top` keeps the `k` largest int64 values, falling, from `target` on along its row.
+    - `push` appends an int64, in any order, to an object's list: `target` is its length, and the items follow.
     """
 
     fold: Fold

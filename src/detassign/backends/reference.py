@@ -159,6 +159,11 @@ def _fold(write: Write, pairs: _Pairs) -> None:
     position = torch.stack([i * stride for i, stride in zip(index, buffer.stride(), strict=True)]).sum(0)
     if write.fold == "top":
         _keep_top(flat, position, value, write.k)
+    elif write.fold == "push":
+        position, order = position.sort(stable=True)
+        rank = torch.arange(len(position), device=flat.device) - torch.searchsorted(position, position)
+        flat[position + flat[position] + rank + 1] = value[order]
+        flat.index_add_(0, position, torch.ones_like(position))
     else:
         flat.scatter_reduce_(0, position, value, "sum" if write.fold == "add" else "amax")
 

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from detassign.formulas.expression import Value
-from detassign.formulas.ops import atan, is_finite, maximum, minimum, sqrt, stop_gradient
+from detassign.formulas.ops import atan, clamp, is_finite, maximum, minimum, sqrt, stop_gradient
 
 _LEAST_AREA = 1e-6
 _CIOU_EPS = 1e-7
@@ -59,6 +59,13 @@ class Box(NamedTuple):
     def is_finite(self) -> Value:
         return is_finite(self.x1) & is_finite(self.y1) & is_finite(self.x2) & is_finite(self.y2)
 
+    def scaled(self, factor: Value) -> Box:
+        """About its centre."""
+        return Box.around(self.center, self.size.times(factor / 2))
+
+    def grown(self, by: Point) -> Box:
+        return Box(self.x1 - by.x, self.y1 - by.y, self.x2 + by.x, self.y2 + by.y)
+
 
 def common(a: Box, b: Box) -> Box:
     """The part that two boxes share. Its corners are swapped if there is none."""
@@ -84,6 +91,28 @@ def iou(a: Box, b: Box) -> Value:
 def iof(a: Box, b: Box) -> Value:
     """The share of `a` that `b` covers."""
     return intersection(a, b) / maximum(a.area, _LEAST_AREA)
+
+
+def giou(a: Box, b: Box) -> Value:
+    """Generalised IoU (Rezatofighi et al., 2019): IoU, less the share of their hull that neither box covers."""
+    shared = intersection(a, b)
+    union, both = maximum(a.area + b.area - shared, _LEAST_AREA), hull(a, b)
+    enclosed = maximum(maximum(both.width, 0) * maximum(both.height, 0), _LEAST_AREA)
+    return shared / union - (enclosed - union) / enclosed
+
+
+def shape_iou(a: Point, b: Point, offset: Point | None = None) -> Value:
+    """The IoU of two sizes whose centres are `offset` apart, or the same. Equal areas give exact ties."""
+    x, y = minimum(a.x, b.x), minimum(a.y, b.y)
+    if offset is not None:
+        x, y = clamp((a.x + b.x) / 2 - abs(offset.x), 0, x), clamp((a.y + b.y) / 2 - abs(offset.y), 0, y)
+    return x * y / maximum(a.x * a.y + b.x * b.y - x * y, _LEAST_AREA)
+
+
+def size_ratio(a: Point, b: Point) -> Value:
+    """The largest factor, either way, between two sizes' widths or heights."""
+    x, y = a.x / b.x, a.y / b.y
+    return maximum(maximum(x, 1 / x), maximum(y, 1 / y))
 
 
 def ciou(a: Box, b: Box) -> Value:

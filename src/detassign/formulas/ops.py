@@ -64,6 +64,16 @@ def ceil(x: Value) -> Value:
     return -floor(-x)
 
 
+def round_to_even(x: Value) -> Value:
+    """The nearest integer; the even one from halfway."""
+
+    def traced(value: Expr) -> Value:
+        nearest = floor(value + 0.5)
+        return where(nearest - value == 0.5, 2 * floor(nearest / 2), nearest)
+
+    return _unary(x, traced, torch.round)
+
+
 def sigmoid(x: Value) -> Value:
     return _unary(x, lambda logit: 1 / (1 + elementary.exp(-logit)), torch.sigmoid)
 

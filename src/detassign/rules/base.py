@@ -1,7 +1,6 @@
 """What all rules share: the call, and checks of their parameters."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from numbers import Integral, Real
 
@@ -19,7 +18,7 @@ from detassign.structures.priors import Priors
 MAX_TOPK = 1024
 
 
-class Rule(ABC):
+class Rule:
     """A label assignment rule. Subclasses are frozen dataclasses, so they print, compare and pickle by parameters."""
 
     def __call__(
@@ -44,9 +43,9 @@ class Rule(ABC):
         outputs = run(self, batch)
         return Assignment(outputs["matched"], batch.objects, outputs.get("quality"))
 
-    @abstractmethod
     def recipe(self, scene: Scene) -> None:
         """The rule's steps. It is traced once, so it can branch on parameters but not on data."""
+        raise NotImplementedError(f"{type(self).__name__} must define recipe or assign")
 
     def _check_number(self, *names: str, low: float = 0, high: float = math.inf, optional: bool = False) -> None:
         for name in names:

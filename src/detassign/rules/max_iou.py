@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from detassign.formulas.boxes import iou
+from detassign.formulas.boxes import Box, iou
 from detassign.formulas.expression import Value
 from detassign.formulas.ops import minimum, where
 from detassign.rules.anchor_rule import AnchorRule
 from detassign.steps.finish import finish
 from detassign.steps.matching import Matching
+from detassign.steps.pair import Pair
 from detassign.steps.pairs import Pairs
 from detassign.steps.scene import Scene
 from detassign.steps.search import anchors_reaching, nearest_cell, touching
@@ -52,8 +53,9 @@ class MaxIoU(AnchorRule):
         self._check_choice("low_quality", ("none", "own_best", "claim", "claim_first"))
 
     def recipe(self, scene: Scene) -> None:
-        self._remove_outside(scene, scene.pair.anchor)
-        crowd = self._crowd(scene, scene.pair.anchor)
+        anchor = self._anchor(scene.pair)
+        self._remove_outside(scene, anchor)
+        crowd = self._crowd(scene, anchor)
         if crowd is not None:
             scene.removed |= crowd
         too_low = scene.has_objects() if self.ignore_below_iou else False
@@ -64,10 +66,10 @@ class MaxIoU(AnchorRule):
     def _best_objects(self, scene: Scene) -> tuple[Matching, Value]:
         """Each anchor's object, and whether it is a low-quality match."""
         pair = scene.pair
-        overlap = iou(pair.object, pair.anchor)
+        overlap = self._overlap(pair)
 
         def from_iou(least: Value) -> Pairs:
-            return anchors_reaching(scene, pair.object, least).where((overlap >= least) & (overlap > 0))
+            return self._reaching(scene, least).where((overlap >= least) & (overlap > 0))
 
         # Below the lowest threshold, an IoU is as good as none.
         lowest = self.ignore_below_iou or self.negative_iou or self.positive_iou
@@ -87,3 +89,13 @@ class MaxIoU(AnchorRule):
         forced = from_iou(top.best).where(may_force).covers_prior()
         neighbours = touching(scene, pair.anchor).where(forced).where(overlap < lowest)
         return from_iou(lowest).then(neighbours).best_object(by=overlap), forced
+
+    def _anchor(self, pair: Pair) -> Box:
+        return pair.anchor
+
+    def _overlap(self, pair: Pair) -> Value:
+        return iou(pair.object, pair.anchor)
+
+    def _reaching(self, scene: Scene, least: Value) -> Pairs:
+        """At least the pairs whose overlap is `least` or more."""
+        return anchors_reaching(scene, scene.pair.object, least)

@@ -1,21 +1,22 @@
-"""Task-aligned assignment, as the Ultralytics models use it."""
+"""Task-aligned assignment, as the Ultralytics models and YOLOv6 use it."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from detassign.formulas.boxes import Box, Point, ciou
+from detassign.formulas.boxes import Box, Point, ciou, iou
 from detassign.formulas.ops import maximum, where
-from detassign.rules.base import Rule
+from detassign.rules.warmup import WarmsUp
 from detassign.steps.finish import finish
 from detassign.steps.pair import Pair
 from detassign.steps.scene import Scene
-from detassign.steps.search import centered_in
+from detassign.steps.search import centered_in, touching
 
 # The peer's guard. Early in training alignments are this small, so it shapes the targets.
 _EPS = 1e-9
 
 
 @dataclass(frozen=True)
-class TaskAligned(Rule):
+class TaskAligned(WarmsUp):
     """Each object claims the priors inside it whose class score and predicted box are both best.
 
     After Feng et al., TOOD, 2021. The alignment of a pair is `score ** alpha * max(CIoU, 0) ** beta`, and a pair at 0
@@ -29,6 +30,8 @@ class TaskAligned(Rule):
         enlarge_below: For the inside test only, a side shorter than this is set to `enlarge_to`. `None` means the
             second level's stride, and 0 turns it off, as in Ultralytics before 8.4.
         enlarge_to: In pixels. `None` means the second level's stride.
+        overlap: `"ciou"`, or plain `"iou"` in its place (YOLOv6).
+        rivals: Who competes for a disputed prior: the objects `"containing"` it, or `"all"` of its image (YOLOv6).
     """
 
     topk: int = 10
@@ -37,8 +40,13 @@ class TaskAligned(Rule):
     final_topk: int | None = None
     enlarge_below: float | None = None
     enlarge_to: float | None = None
+    overlap: Literal["ciou", "iou"] = "ciou"
+    rivals: Literal["containing", "all"] = "containing"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_choice("overlap", ("ciou", "iou"))
+        self._check_choice("rivals", ("containing", "all"))
         self._check_count("topk")
         self._check_count("final_topk", optional=True)
         self._check_number("alpha", "beta")
@@ -46,14 +54,15 @@ class TaskAligned(Rule):
 
     def recipe(self, scene: Scene) -> None:
         pair = scene.pair
-        overlap = maximum(ciou(pair.object, pair.predicted), 0)
+        overlap = maximum((ciou if self.overlap == "ciou" else iou)(pair.object, pair.predicted), 0)
         alignment = pair.score**self.alpha * overlap**self.beta
 
         inside = centered_in(scene, self._enlarged(pair), margin=_EPS)
         claims = inside.where(alignment > 0).top(self.topk, by=alignment)
-        held = claims.settle(by=overlap, rivals=inside.where(alignment >= 0))
+        rivals = inside if self.rivals == "containing" else touching(scene, pair.predicted)
+        held = claims.settle(by=overlap, rivals=rivals.where(alignment >= 0))
         if self.final_topk not in (None, self.topk):
-            held = inside.where(held.holds, selective=True).top(self.final_topk or 1, by=alignment).best_object()
+            held = rivals.where(held.holds, selective=True).top(self.final_topk or 1, by=alignment).best_object()
         finish(held, quality=alignment * held.max(overlap) / (held.max(alignment) + _EPS))
 
     def _enlarged(self, pair: Pair) -> Box:

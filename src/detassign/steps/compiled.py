@@ -59,4 +59,4 @@ def _run(key: str, tensors: Sequence[Tensor], sizes: Sequence[int]) -> list[Tens
 
 @_run.register_fake
 def _shapes(key: str, tensors: Sequence[Tensor], sizes: Sequence[int]) -> list[Tensor]:
-    return list(_plans[key].allocate(tuple(sizes), tensors[0].device).values())
+    return list(_plans[key].allocate(tuple(sizes), tensors[0].device, torch.empty).values())

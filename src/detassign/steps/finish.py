@@ -7,18 +7,24 @@ from detassign.formulas.expression import Value
 from detassign.formulas.ops import where
 from detassign.steps.exclusion import in_region
 from detassign.steps.matching import Matching
+from detassign.steps.scene import Scene
 from detassign.structures.assignment import BACKGROUND, IGNORED
 
 
 def finish(positives: Matching, quality: Value = None, ignored: Value = False) -> None:
     """Makes the outputs `matched` and `quality`. A prior without an object is background, unless it is `ignored`."""
     scene = positives.scene
-    ignored = scene.removed | ignored
-    if scene.has_regions and not scene.regions_handled:
-        ignored |= in_region(scene)
-    label = where(positives.owner >= 0, positives.owner, where(ignored, IGNORED, BACKGROUND))
-    scene.add(Scan(Sweep(), (Write.of("set", scene.output("matched", torch.int32)[IMAGE, PRIOR], label),)))
+    scene.export_priors(matched=labels(positives, left_out(scene) | ignored))
     if quality is not None:
-        target = scene.output("quality", torch.float32)[IMAGE, PRIOR]
+        target = scene.output("quality", torch.float32, ("images", "priors"), zeroed=False)[IMAGE, PRIOR]
         scene.add(Scan(Sweep(), (Write.of("set", target, 0.0),)))
         positives.write(Write.of("set", target, quality))
+
+
+def labels(positives: Matching, ignored: Value) -> Value:
+    return where(positives.owner >= 0, positives.owner, where(ignored, IGNORED, BACKGROUND))
+
+
+def left_out(scene: Scene) -> Value:
+    """Whether the prior was removed, or is centred in an ignore region for which the rule has no test of its own."""
+    return scene.removed | in_region(scene) if scene.has_regions and not scene.regions_handled else scene.removed

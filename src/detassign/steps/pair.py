@@ -1,13 +1,15 @@
 """What a formula can know about one object and one prior."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 
 from detassign.backends.plan import CHANNEL, IMAGE, OBJECT, PRIOR, TRUE, Argument, Scratch
 from detassign.formulas.boxes import Box, Point
-from detassign.formulas.expression import Expr, Value, cast, node, variable, walk
-from detassign.formulas.ops import exp, sigmoid, where
+from detassign.formulas.classes import Chance
+from detassign.formulas.expression import Expr, Value, cast, constant, node, substitute, variable, walk
+from detassign.formulas.ops import exp, maximum, sigmoid, where
 from detassign.structures import layout
 from detassign.structures.batch import PREDICTED, Signature
 
@@ -42,11 +44,14 @@ class Pair:
         """The image's own width and height, if they are known."""
         if "image_sizes" in self.tensors:
             return Point(self.given("image_sizes", IMAGE, 1), self.given("image_sizes", IMAGE, 0))
-        return (
-            Point(*(cast(variable(side), torch.float32) for side in ("width", "height")))
-            if self.layout.has_size
-            else None
-        )
+        return self.padded_size if self.layout.has_size else None
+
+    @property
+    def padded_size(self) -> Point:
+        """The width and height that the priors cover."""
+        if not self.layout.has_size:
+            raise Unsuitable("measures in shares of the image: give Priors an image_size")
+        return Point(*(cast(variable(side), torch.float32) for side in ("width", "height")))
 
     # The prior
 
@@ -59,6 +64,41 @@ class Pair:
     @property
     def level(self) -> Expr:
         return SLAB if max(self.layout.shapes_per_cell) == 1 else self.slab(layout.LEVEL)
+
+    @property
+    def levels(self) -> int:
+        return len(self.layout.shapes_per_cell)
+
+    def per_level(self, values: Sequence[Value]) -> Value:
+        """The one of `values` that belongs to the prior's level."""
+        chosen = values[-1]
+        for level, value in enumerate(values[:-1]):
+            chosen = where(self.level == level, value, chosen)
+        return chosen
+
+    def at_level(self, value: Value, level: int) -> Expr:
+        """A result that was folded `per_level`, on the given level."""
+        return substitute(constant(value), {self.level: constant(level)})
+
+    @property
+    def cells(self) -> Point:
+        """The columns and rows of the prior's level."""
+        self._require_grid()
+        return Point(self.slab(layout.COLUMNS), self.slab(layout.ROWS))
+
+    @property
+    def position(self) -> Point:
+        """The prior's column and row."""
+        self._require_grid()
+        return Point(self.cell(layout.COLUMN), self.cell(layout.ROW))
+
+    def in_cells(self, point: Point) -> Point:
+        """`point` in strides of the prior's level."""
+        return Point(point.x / self.stride.x, point.y / self.stride.y)
+
+    def _require_grid(self) -> None:
+        if not self.layout.regular:
+            raise Unsuitable("works on the cells of a Grid, and cannot take Priors")
 
     @property
     def strides(self) -> list[float]:
@@ -119,6 +159,10 @@ class Pair:
         return Box(*(self._predicted("predicted_boxes", "boxes", corner) for corner in range(4)))
 
     @property
+    def has_predicted(self) -> bool:
+        return "predicted_boxes" in self.tensors
+
+    @property
     def has_objectness(self) -> bool:
         return "objectness" in self.tensors
 
@@ -135,7 +179,23 @@ class Pair:
     @property
     def score(self) -> Value:
         """The probability of the object's class."""
-        return self._probability(self.label + int(bool(self._background_first)))
+        return self._probability(self._own_column)
+
+    @property
+    def _own_column(self) -> Expr:
+        return self.label + int(bool(self._background_first))
+
+    def chance(self, each: bool = False) -> Chance:
+        """Of the object's class, or of `each` class in turn. From logits, its logarithms do not saturate."""
+        column = CHANNEL if each else self._own_column
+        if "scores" in self.tensors or self._background_first is not None:
+            return Chance.of_probability(self._probability(column))
+        return Chance.of_logit(self._output(column))
+
+    @property
+    def each_class(self) -> Expr:
+        """The label of each class in turn."""
+        return maximum(CHANNEL - 1, 0) if self._background_first else CHANNEL
 
     @property
     def each_score(self) -> Value:

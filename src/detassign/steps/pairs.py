@@ -18,8 +18,10 @@ from detassign.formulas.expression import Expr, Value, cast, constant, substitut
 from detassign.formulas.ops import clamp, maximum, where
 from detassign.steps.matching import Matching
 from detassign.steps.pair import SLAB, finite
-from detassign.steps.reductions import largest, sound
+from detassign.steps.reductions import Foldable, sound
 from detassign.steps.scene import Scene
+
+_LAST_OBJECT = (1 << keys.INDEX_BITS) - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +49,7 @@ class Search:
         return replace(self, screen=self.screen & condition) if selective else replace(self, keep=self.keep & condition)
 
 
-class Pairs:
+class Pairs(Foldable):
     """A set of pairs, made of searches that share no pair."""
 
     def __init__(self, scene: Scene, *searches: Search) -> None:
@@ -72,7 +74,7 @@ class Pairs:
         `limit` gives each object its own number instead, from 1 to `k`.
         """
         pair = self.scene.pair
-        groups = len(pair.layout.shapes_per_cell) if per_level else 1
+        groups = pair.levels if per_level else 1
         table = self.scene.scratch(torch.int64, "object", groups * k)
         row = pair.level * k if per_level else constant(0)
         wanted = k if limit is None else cast(clamp(limit, 1, k), torch.int32)
@@ -85,39 +87,9 @@ class Pairs:
         slots = Slots(constant(groups * k), active, maximum(keys.index(key), 0))
         return Ranked(self.scene, slots, table)
 
-    def max(self, value: Value) -> Expr:
-        """Each object's largest `value`, or 0 if it has no pair."""
-        write, result = largest(self.scene, value)
-        self.write(write)
-        return result
-
-    def sum(self, value: Value, at_most: float) -> Expr:
-        """Each object's sum of `value`, whose size is `at_most`.
-
-        The bound lets the terms be added as integers, which gives the same bits in any order.
-        """
-        total, scale = self._scaled_sum(value, at_most)
-        return cast(total, torch.float32) * (1 / scale)
-
-    def mean(self, value: Value, at_most: float, count: Expr) -> Expr:
-        """Each object's mean of `value` over its `count` pairs, rounded once: equal values are their own mean."""
-        total, scale = self._scaled_sum(value, at_most)
-        count = constant(maximum(count, 1))
-        rough = total / count
-        return (rough + (total - cast(rough, torch.int64) * count) / count) * (1 / scale)
-
-    def _scaled_sum(self, value: Value, at_most: float) -> tuple[Expr, float]:
-        terms = sum(s.source.count.detail if isinstance(s.source, Slots) else 2**keys.INDEX_BITS for s in self.searches)
-        scale = 2.0 ** (62 - int(terms * max(at_most, 1)).bit_length())
-        total = self.scene.scratch(torch.int64, "object")[OBJECT, 0]
-        self.write(Write.of("add", total, where(sound(value), clamp(value, -at_most, at_most) * scale, 0.0)))
-        return total, scale
-
-    def count(self) -> Expr:
-        """How many pairs each object has."""
-        total = self.scene.scratch(torch.int64, "object")[OBJECT, 0]
-        self.write(Write.of("add", total, 1))
-        return cast(total, torch.int32)
+    def _most_pairs(self) -> int:
+        sources = [search.source for search in self.searches]
+        return sum(source.count.detail if isinstance(source, Slots) else 1 << keys.INDEX_BITS for source in sources)
 
     # For each prior
 
@@ -127,26 +99,32 @@ class Pairs:
         self.write(Write.of("set", mark, 1))
         return mark != 0
 
-    def best_object(self, by: Value = 0.0) -> Matching:
-        """Gives each prior to its object of largest `by`; the first object wins a tie."""
+    def count_per_prior(self) -> Expr:
+        """How many pairs the prior is in."""
+        total = self.scene.prior_element(torch.int64)
+        self.write(Write.of("add", total, 1))
+        return cast(total, torch.int32)
+
+    def best_object(self, by: Value = 0.0, last: bool = False) -> Matching:
+        """Gives each prior to its object of largest `by`. The first object wins a tie, or the `last`."""
         key = self.scene.prior_element(torch.int64)
-        self._bid(key, by)
-        return Matching.from_key(self.scene, key)
+        self._bid(key, by, _LAST_OBJECT - OBJECT if last else OBJECT)
+        best = Matching.from_key(self.scene, key)
+        return replace(best, owner=where(key == 0, -1, _LAST_OBJECT - best.owner)) if last else best
 
     def settle(self, by: Value, rivals: Pairs) -> Matching:
         """Gives a prior with one claim to its claimant, and one with several to the best of `rivals` by `by`.
 
         A rival need not have claimed the prior.
         """
-        claims, key = self.scene.prior_element(torch.int64), self.scene.prior_element(torch.int64)
-        self.write(Write.of("add", claims, 1))
+        claims, key = self.count_per_prior(), self.scene.prior_element(torch.int64)
         self.where(claims == 1)._bid(key, 0.0)
         rivals.where(claims > 1, selective=True)._bid(key, by)
         return Matching.from_key(self.scene, key)
 
-    def _bid(self, key: Expr, by: Value) -> None:
+    def _bid(self, key: Expr, by: Value, index: Expr = OBJECT) -> None:
         for tier, search in enumerate(self.where(sound(by)).searches):
-            self._scan(search, Write.of("max", key, keys.pack(by, OBJECT, tier)))
+            self._scan(search, Write.of("max", key, keys.pack(by, index, tier)))
 
     def write(self, *writes: Write) -> None:
         for search in self.searches:
@@ -184,11 +162,18 @@ class Ranked(Pairs):
         self.write(Write.of("set", element, where(finite(value), value, float("nan"))))
         return element
 
-    def export(self, **values: Value) -> None:
-        """Makes `[N, k]` outputs: `prior`, which is -1 where there is no pair, and each of `values`, 0 there."""
-        slots = self._slots
-        outputs = [("prior", torch.int32, PRIOR, -1), *((name, torch.float32, v, 0) for name, v in values.items())]
-        targets = [self.scene.output(name, dtype, slots.count.detail)[OBJECT, SLOT] for name, dtype, _, _ in outputs]
-        for source, column in ((replace(slots, active=TRUE), 3), (slots, 2)):
-            writes = (Write.of("set", target, output[column]) for target, output in zip(targets, outputs, strict=True))
-            self.scene.add(Scan(source, tuple(writes)))
+    def total_before(self, value: Value) -> Expr:
+        """The sum of `value` over the object's pairs that rank higher, for formulas over this set."""
+        stored = self.stored(value)
+        earlier = range(self._slots.count.detail - 1)
+        return constant(
+            sum((where(place < SLOT, substitute(stored, {SLOT: constant(place)}), 0.0) for place in earlier), 0.0)
+        )
+
+    def export(self, count: Value = 1, **values: Value) -> None:
+        """Makes `[N, k]` outputs: `prior`, `count` and each of `values`. All are 0 where there is no pair."""
+        shape = ("objects", self._slots.count.detail)
+        columns = {name: constant(value) for name, value in {"prior": PRIOR, "count": count, **values}.items()}
+        self.write(
+            *(Write.of("set", self.scene.output(name, v.dtype, shape)[OBJECT, SLOT], v) for name, v in columns.items())
+        )

@@ -1,13 +1,14 @@
 """Traces a recipe once for each kind of input, and runs its plan on a batch."""
 
-from collections.abc import Hashable
+import ctypes
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from detassign import backends
-from detassign.backends.plan import Plan, Program
+from detassign.backends.plan import SIZES, Plan, Program
 from detassign.steps import faults
 from detassign.steps.pair import Unsuitable
 from detassign.steps.scene import Scene
@@ -29,11 +30,13 @@ class Traced:
         self.inputs = [name for name in self.arguments if name in scene.pair.tensors]
         self._programs: dict[str, Program] = {}
 
-    def allocate(self, sizes: tuple[int, ...], device: torch.device) -> dict[str, Tensor]:
-        images, objects, _, priors = sizes[:4]
+    def allocate(self, sizes: tuple[int, ...], device: torch.device, zeros: Callable[..., Tensor]) -> dict[str, Tensor]:
+        named = dict(zip(SIZES, sizes, strict=True))
         return {
-            name: torch.empty((images, priors) if width is None else (objects, width), dtype=dtype, device=device)
-            for name, dtype, width in self.outputs
+            name: (zeros if zeroed else torch.empty)(
+                [named[size] if isinstance(size, str) else size for size in shape], dtype=dtype, device=device
+            )
+            for name, dtype, shape, zeroed in self.outputs
         }
 
     def __call__(self, inputs: dict[str, Tensor], sizes: tuple[int, ...], device: torch.device) -> dict[str, Tensor]:
@@ -45,7 +48,7 @@ class Traced:
         if watch:
             watch.raise_if_seen()
         record = watch.record.expand(sizes[0], -1) if watch else faults.blank(sizes[0], device)
-        outputs = self.allocate(sizes, device)
+        outputs = self.allocate(sizes, device, quiet_zeros)
         tensors = {**inputs, **outputs, faults.RECORD.name: record}
         self._programs[backend]([tensors[name] for name in self.arguments], sizes)
         if watch:
@@ -53,6 +56,15 @@ class Traced:
         else:
             faults.raise_any(record)
         return outputs
+
+
+def quiet_zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """On a CPU, PyTorch would wake its threads for this, and they would go on spinning beside the kernels'."""
+    tensor = torch.empty(shape, dtype=dtype, device=device)
+    if device.type != "cpu":
+        return tensor.zero_()
+    ctypes.memset(tensor.data_ptr(), 0, tensor.nbytes)
+    return tensor
 
 
 trace = lru_cache(maxsize=512)(Traced)

@@ -33,11 +33,12 @@ _EACH_ROW = Slots(constant(1), TRUE, ZERO)
 
 
 class Output(NamedTuple):
-    """A tensor that a plan fills: `[B, A]` without a width, else `[N, width]`."""
+    """A tensor that a plan fills. Its shape is numbers and names from `SIZES`."""
 
     name: str
     dtype: torch.dtype
-    width: int | None
+    shape: tuple[str | int, ...]
+    zeroed: bool
 
 
 class Scene:
@@ -69,10 +70,22 @@ class Scene:
         """A new number for each prior, which starts as 0."""
         return self.scratch(dtype, "prior")[IMAGE, PRIOR, 0]
 
-    def output(self, name: str, dtype: torch.dtype, width: int | None = None) -> Argument:
-        """A result of the plan. It starts undefined, so the recipe must set all of it."""
-        self.outputs.append(Output(name, dtype, width))
-        return Argument(name, dtype, 2)
+    def output(self, name: str, dtype: torch.dtype, shape: tuple[str | int, ...], zeroed: bool = True) -> Argument:
+        """A result of the plan. Unless it starts `zeroed`, the recipe must set all of it."""
+        self.outputs.append(Output(name, dtype, shape, zeroed))
+        return Argument(name, dtype, len(shape))
+
+    def export_priors(self, **values: Value) -> None:
+        """Makes a `[B, A]` output of each value."""
+        for name, value in values.items():
+            target = self.output(name, constant(value).dtype, ("images", "priors"), zeroed=False)
+            self.add(Scan(Sweep(), (Write.of("set", target[IMAGE, PRIOR], value),)))
+
+    def export_objects(self, **values: Value) -> None:
+        """Makes an `[N]` output of each value."""
+        for name, value in values.items():
+            target = self.output(name, constant(value).dtype, ("objects",), zeroed=False)
+            self.add(Scan(_EACH_ROW, (Write.of("set", target[OBJECT], value),)))
 
     def add(self, scan: Scan) -> None:
         several = sum(self.pair.layout.shapes_per_cell) > 1

@@ -1,10 +1,12 @@
 """Where an object looks. On a grid that is a small window on each level; other priors are found through an index."""
 
 import math
+from collections.abc import Sequence
+from functools import reduce
 from typing import Literal
 
-from detassign.backends.plan import SLOT, TRUE, ZERO, Cells, Overlaps, Slots
-from detassign.formulas.boxes import Box, Point, depth, squared_distance
+from detassign.backends.plan import OBJECT, SLOT, TRUE, ZERO, Cells, Overlaps, Slots
+from detassign.formulas.boxes import Box, Point, depth, hull, squared_distance
 from detassign.formulas.expression import Expr, Value, constant, variable
 from detassign.formulas.ops import floor, maximum, minimum, sqrt, to_index, where
 from detassign.steps.pairs import Pairs, Ranked, Search
@@ -38,16 +40,19 @@ def centered_in(scene: Scene, box: Box, margin: float = 0.0, over: Over = "objec
 
     left, right = span(box.x1, box.x2, pair.stride.x, pair.slab(COLUMNS))
     top, bottom = span(box.y1, box.y2, pair.stride.y, pair.slab(ROWS))
-    columns, rows, step = right - left, bottom - top, pair.slab(STEP)
-    cells = Cells(
-        _slabs(scene),
-        (columns > 0) & (rows > 0),
-        _prior_at(scene, left, top),
-        columns,
-        rows,
-        step,
-        step * pair.slab(COLUMNS),
-    )
+    return _rectangle(scene, Box(left, top, right, bottom), over)
+
+
+def in_cells(scene: Scene, first: Point, last: Point) -> Pairs:
+    """On a grid, the priors from the cell `first` to the cell `last` of each level, as far as it has them."""
+    corners = zip((*first, last.x + 1, last.y + 1), (*scene.pair.cells, *scene.pair.cells), strict=True)
+    return _rectangle(scene, Box(*(to_index(corner, 0, cells) for corner, cells in corners)), "objects")
+
+
+def _rectangle(scene: Scene, span: Box, over: Over) -> Pairs:
+    (columns, rows), step = span.size, scene.pair.slab(STEP)
+    first, row_step = _prior_at(scene, span.x1, span.y1), step * scene.pair.slab(COLUMNS)
+    cells = Cells(_slabs(scene), (columns > 0) & (rows > 0), first, columns, rows, step, row_step)
     return _pairs(scene, Search(cells, SLOT, over=over))
 
 
@@ -67,28 +72,61 @@ def touching(scene: Scene, box: Box, reach: Box | None = None, over: Over = "obj
     return _pairs(scene, Search(source, over=over))
 
 
-def anchors_reaching(scene: Scene, box: Box, least_iou: Value = 0.0, over: Over = "objects") -> Pairs:
-    """Every anchor that overlaps `box` with an IoU of `least_iou` or more, and some others."""
-    pair = scene.pair
-    if not pair.layout.regular:
+def predictions_reaching(scene: Scene, least_iou: float) -> Pairs:
+    """Every prior whose predicted box has an IoU of `least_iou` or more with the object, and some others."""
+    # Two such boxes share that much of each one's width and height, so they still meet when both are shrunk by it.
+    factor = 1 - least_iou * _IOU_SLACK
+    return touching(scene, scene.pair.predicted.scaled(factor), scene.pair.object.scaled(factor))
+
+
+def anchors_reaching(
+    scene: Scene, box: Box, least_iou: Value = 0.0, over: Over = "objects", shapes: Sequence[Point] = ()
+) -> Pairs:
+    """Every anchor that overlaps `box` with an IoU of `least_iou` or more, and some others.
+
+    With `shapes`, a prior stands for an anchor of each of them, about its centre.
+    """
+    pair, size = scene.pair, box.size
+    if not pair.layout.regular and not shapes:
         return touching(scene, pair.anchor, box, over)
-    shape, size = pair.shape, box.size
-    needed = (box.area + shape.x * shape.y) * (least_iou / (1 + least_iou) * _IOU_SLACK)
-    widest, tallest = minimum(size.x, shape.x), minimum(size.y, shape.y)
-    reach = Point(
-        (size.x + shape.x) / 2 - needed / tallest + pair.stride.x * _CELL_SLACK,
-        (size.y + shape.y) / 2 - needed / widest + pair.stride.y * _CELL_SLACK,
-    )
-    return centered_in(scene, Box.around(box.center, reach), over=over).where(needed <= widest * tallest)
+
+    def window(shape: Point) -> Box:
+        needed = (box.area + shape.x * shape.y) * (least_iou / (1 + least_iou) * _IOU_SLACK)
+        widest, tallest = minimum(size.x, shape.x), minimum(size.y, shape.y)
+        reach = Point(
+            (size.x + shape.x) / 2 - needed / tallest + pair.stride.x * _CELL_SLACK,
+            (size.y + shape.y) / 2 - needed / widest + pair.stride.y * _CELL_SLACK,
+        )
+        return Box.around(box.center, Point(*(where(needed <= widest * tallest, side, -math.inf) for side in reach)))
+
+    return centered_in(scene, reduce(hull, map(window, shapes or [pair.shape])), over=over)
+
+
+def cell_of(scene: Scene, point: Point, shift: float = 0.0) -> Point:
+    """The column and row that hold `point` on each level of a grid, or the nearest that exist."""
+    axes = zip(scene.pair.in_cells(point), scene.pair.cells, strict=True)
+    return Point(*(to_index(at + shift, 0, cells - 1) for at, cells in axes))
+
+
+def in_cell(scene: Scene, cell: Point) -> Pairs:
+    """The priors of one cell on each level, which must exist."""
+    return _pairs(scene, Search(Slots(_slabs(scene), TRUE, _prior_at(scene, *cell)), SLOT))
+
+
+def home_cell(scene: Scene) -> Pairs:
+    """The priors of the cell on each level that holds the object's centre."""
+    return in_cell(scene, cell_of(scene, scene.pair.object.center))
 
 
 def nearest_cell(scene: Scene) -> Pairs:
-    """On a grid, the priors of the cell on each level whose centre is nearest to the object's."""
-    pair = scene.pair
-    center, shift = pair.object.center, 0.5 - pair.layout.offset
-    column = to_index(center.x / pair.stride.x + shift, 0, pair.slab(COLUMNS) - 1)
-    row = to_index(center.y / pair.stride.y + shift, 0, pair.slab(ROWS) - 1)
-    return _pairs(scene, Search(Slots(_slabs(scene), TRUE, _prior_at(scene, column, row)), SLOT))
+    """The priors of the cell on each level whose own centre is nearest to the object's."""
+    return in_cell(scene, cell_of(scene, scene.pair.object.center, 0.5 - scene.pair.layout.offset))
+
+
+def given_pairs(scene: Scene, k: int) -> Pairs:
+    """The pairs that an earlier recipe exported, and that came back as `prior` and `count`."""
+    prior, count = (scene.pair.tensors[name][OBJECT, SLOT] for name in ("prior", "count"))
+    return Pairs(scene, Search(Slots(constant(k), count > 0, prior)))
 
 
 def nearest_per_level(scene: Scene, k: int, last: Expr | None = None) -> Ranked:

@@ -53,7 +53,7 @@ class Batch:
         self.tensors.update(priors.tables(self.device))
         regions = 0 if objects.ignore_boxes is None else objects.ignore_boxes.shape[0]
         height, width = priors.size or (0, 0)
-        self.sizes = (
+        self.sizes: tuple[int, ...] = (
             objects.batch_size,
             objects.boxes.shape[0],
             regions,
@@ -61,7 +61,15 @@ class Batch:
             predictions.channels,
             height,
             width,
+            0,
         )
+
+    def extended(self, listed: int = 0, **tensors: Tensor) -> "Batch":
+        """The same batch with further tensors for a recipe to read, and the length of its list of pairs."""
+        batch = Batch(self.priors, self.objects, self.predictions)
+        batch.tensors = {**self.tensors, **tensors}
+        batch.sizes = (*self.sizes[:-1], listed)
+        return batch
 
     def signature(self) -> Signature:
         column = self.predictions.background_column

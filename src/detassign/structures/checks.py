@@ -44,3 +44,8 @@ def whole_pair(name: str, value: Any) -> tuple[int, int]:
     if first % 1 or second % 1:
         raise ValueError(f"{name} is {value!r}; expected whole numbers")
     return int(first), int(second)
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """In float32, unless it is in float64."""
+    return tensor if tensor.dtype == torch.float64 else tensor.float()

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from detassign.structures import layout
 from detassign.structures.checks import positive_pair, whole_pair
-from detassign.structures.layout import MAX_PRIORS, Layout, cached, send
+from detassign.structures.layout import MAX_PRIORS, Geometry, Layout, cached, send
 
 _MAX_CELLS = 2**15 - 1  # Rows, columns and slabs are stored as int16.
+_POINT = (0.0, 0.0)
 
 
 class Level(NamedTuple):
@@ -28,6 +29,7 @@ class Grid:
         size: The image's (height, width) in pixels, padding included.
         strides: For each level, finest first, a stride or a pair (y, x) of them.
         shapes: For each level, the (width, height) of each anchor of a cell. Without them the priors are points.
+            Shapes that are all (0, 0) give a cell several points, as in YOLOv1.
         offset: A prior's centre is `(index + offset) * stride`.
         level_sizes: Each level's (rows, columns). By default, the size over the stride, rounded up.
 
@@ -59,7 +61,7 @@ class Grid:
             regular=True,
             strides=tuple(level.stride for level in self.levels),
             shapes_per_cell=tuple(len(level.shapes) for level in self.levels),
-            has_boxes=shapes is not None,
+            has_boxes=any(shape != _POINT for level in self.levels for shape in level.shapes),
             has_size=True,
             offset=self.offset,
         )
@@ -77,10 +79,12 @@ class Grid:
         else:
             rows, columns = whole_pair(f"level_sizes[{number}]", level_sizes[number])
         if shapes is None:
-            return Level(rows, columns, stride, ((0.0, 0.0),))
+            return Level(rows, columns, stride, (_POINT,))
         listed = shapes[number].tolist() if hasattr(shapes[number], "tolist") else shapes[number]
         if not listed or not all(hasattr(shape, "__len__") for shape in listed):
             raise ValueError(f"shapes[{number}] is {listed!r}; expected a list of (width, height)")
+        if all(list(shape) == [0, 0] for shape in listed):
+            return Level(rows, columns, stride, (_POINT,) * len(listed))
         return Level(rows, columns, stride, tuple(positive_pair(f"a shape of level {number}", s) for s in listed))
 
     def __len__(self) -> int:
@@ -112,23 +116,31 @@ class Grid:
             self._tables[device] = cached(_build_tables, self.levels, device)
         return self._tables[device]
 
+    def at(self, image: Tensor | None, prior: Tensor) -> Geometry:
+        """The geometry of the priors with these indices. It is the same in every image."""
+        tables = self.tables(prior.device)
+        slab, row, column = tables["cells"][:, prior]
+        slab = slab.long()
+        sizes = tables["slab_sizes"][slab]
+        stride, shape = sizes[..., : layout.SHAPE_WIDTH], sizes[..., layout.SHAPE_WIDTH :]
+        center = (torch.stack([column, row], -1).float() + self.offset) * stride
+        return Geometry(center, shape, stride, tables["slabs"][:, layout.LEVEL][slab])
+
     def centers(self, device: torch.device | str = "cpu") -> Tensor:
         """`[A, 2]`: x and y of each prior."""
-        cells = self.tables(torch.device(device))["cells"]
-        return (torch.stack([cells[layout.COLUMN], cells[layout.ROW]], 1).float() + self.offset) * self.strides(device)
+        return self._everywhere(device).center
 
     def strides(self, device: torch.device | str = "cpu") -> Tensor:
         """`[A, 2]`: each prior's stride along x and y."""
-        return self._slab_sizes(device)[:, layout.STRIDE_X : layout.STRIDE_Y + 1]
+        return self._everywhere(device).stride
 
     def boxes(self, device: torch.device | str = "cpu") -> Tensor:
         """`[A, 4]`: x1, y1, x2, y2 of each prior. A point is a box of no size."""
-        centers, half = self.centers(device), self._slab_sizes(device)[:, layout.SHAPE_WIDTH :] / 2
-        return torch.cat([centers - half, centers + half], 1)
+        center, shape, _, _ = self._everywhere(device)
+        return torch.cat([center - shape / 2, center + shape / 2], 1)
 
-    def _slab_sizes(self, device: torch.device | str) -> Tensor:
-        tables = self.tables(torch.device(device))
-        return tables["slab_sizes"][tables["cells"][layout.SLAB].long()]
+    def _everywhere(self, device: torch.device | str) -> Geometry:
+        return self.at(None, torch.arange(self.count, device=device))
 
 
 def _build_tables(levels: tuple[Level, ...], device: torch.device) -> dict[str, Tensor]:

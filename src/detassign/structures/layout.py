@@ -27,6 +27,15 @@ class Layout(NamedTuple):
     offset: float = 0.0
 
 
+class Geometry(NamedTuple):
+    """Of some priors, in pixels. All but `level` end in an axis for x and y."""
+
+    center: Tensor
+    shape: Tensor
+    stride: Tensor
+    level: Tensor
+
+
 def send(rows: Sequence[Sequence[float]], dtype: torch.dtype, device: torch.device) -> Tensor:
     """A table from the host, on `device` without waiting for it."""
     return torch.tensor(rows, dtype=dtype, device="cpu").to(device, non_blocking=device.type == "cuda")

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from detassign.structures.checks import FLOATS, check_tensor
+from detassign.structures.checks import FLOATS, check_tensor, widened
 
 
 class Predictions:
@@ -47,6 +47,21 @@ class Predictions:
                 f"background_column is {background_column}; expected the first or the last of {self.channels} columns"
             )
         self.background_column = self.channels - 1 if background_column == -1 else background_column
+
+    @property
+    def classes(self) -> int:
+        """How many classes the head has; 0 without class outputs."""
+        return self.channels - (self.background_column is not None)
+
+    def score_at(self, image: Tensor, prior: Tensor, label: Tensor) -> Tensor:
+        """The probabilities of some entries, with their gradients."""
+        column = label + (self.background_column == 0)
+        if self.scores is not None:
+            return widened(self.scores[image, prior, column])
+        assert self.logits is not None
+        if self.background_column is None:
+            return widened(self.logits[image, prior, column]).sigmoid()
+        return widened(self.logits[image, prior]).softmax(-1).gather(-1, column[..., None])[..., 0]
 
     def __repr__(self) -> str:
         given = {name: list(value.shape) for name, value in vars(self).items() if isinstance(value, Tensor)}

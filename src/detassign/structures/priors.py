@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from detassign.structures.checks import BOOLEAN, FLOATS, check_tensor, positive_pair, whole_pair
-from detassign.structures.layout import MAX_PRIORS, Layout, cached, send
+from detassign.structures.layout import MAX_PRIORS, SLAB, Geometry, Layout, cached, send
 
 
 class Priors:
@@ -60,11 +60,20 @@ class Priors:
         """`[A, 4]` or `[B, A, 4]`, as given."""
         return self.corners.to(device=device)
 
+    def at(self, image: Tensor | None, prior: Tensor) -> Geometry:
+        """The geometry of the priors with these indices. Strides that were not given are 0."""
+        tables, corners = self._level_tables(prior.device), self.corners.detach()
+        low, high = (corners[prior] if corners.ndim == 2 else corners[image, prior]).float().chunk(2, -1)
+        level = tables["cells"][SLAB][prior].long()
+        return Geometry((low + high) / 2, high - low, tables["slab_sizes"][level], level)
+
+    def _level_tables(self, device: torch.device) -> dict[str, Tensor]:
+        levels = self.counts, self.layout.strides, device
+        return _build_tables(*levels) if torch.compiler.is_compiling() else cached(_build_tables, *levels)
+
     def tables(self, device: torch.device) -> dict[str, Tensor]:
         """The tensors that formulas read."""
-        levels = self.counts, self.layout.strides, device
-        tables = _build_tables(*levels) if torch.compiler.is_compiling() else cached(_build_tables, *levels)
-        tables = {"prior_boxes": self.corners, **tables}
+        tables = {"prior_boxes": self.corners, **self._level_tables(device)}
         if self.valid is not None:
             tables["prior_valid"] = self.valid
         if self.size is None and self.layout.strides is not None and self.count:
@@ -82,6 +91,6 @@ def _build_tables(
     slabs = [(sum(counts[:level]), count, 1, 1, level) for level, count in enumerate(counts)]
     return {
         "cells": torch.cat(levels, 1),
-        "slab_sizes": send([(x, y) for y, x in strides or [(0, 0)]], torch.float32, device),
+        "slab_sizes": send([(x, y) for y, x in strides or [(0, 0)] * len(counts)], torch.float32, device),
         "slabs": send(slabs, torch.int32, device),
     }

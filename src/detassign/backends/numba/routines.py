@@ -19,6 +19,7 @@ from detassign.formulas.expression import Expr, bitcast, select, substitute, var
 
 Positions = Mapping[object, int]
 _PAIR = tuple(map(variable, PAIR_COLUMNS))
+_LONGEST_VECTOR, _STEP = 20, 8  # In keys.
 _compiled: dict[str, Any] = {}  # Also keeps the machine code alive.
 
 
@@ -78,14 +79,45 @@ def _fold(lanes: Lanes, write: Write, lane: Any) -> None:
         b.store(value, target)
     elif write.fold == "add":
         b.store(b.add(b.load(target), value), target)
+    elif write.fold == "push":
+        length = b.add(b.load(target), I64(1))
+        b.store(length, target)
+        b.store(value, lanes.at(target, length))
+    elif write.k > _LONGEST_VECTOR:
+        _insert(b, target, value, write.k)
     else:
-        # Insertion without a branch: each place takes the middle one of its own value, the one above and the new one.
-        k = write.k
-        target = b.bitcast(target, ir.VectorType(I64, k).as_pointer())
-        held, new = b.load(target, align=8), splat(b, value, k)
-        above = b.shuffle_vector(held, new, ir.Constant(ir.VectorType(I32, k), [k, *range(k - 1)]))
-        new = b.select(b.icmp_signed("<", above, new), above, new)
-        b.store(b.select(b.icmp_signed(">", new, held), new, held), target, align=8)
+        target = b.bitcast(target, ir.VectorType(I64, write.k).as_pointer())
+        b.store(_inserted(b, b.load(target, align=8), value, write.k), target, align=8)
+
+
+def _insert(b: Any, row: Any, key: Any, k: int) -> None:
+    """Into a long falling row, whose unused end is zeros: the keys below `key` move down one place."""
+    with b.if_then(b.icmp_signed(">", key, b.load(b.gep(row, [I64(k - 1)])))):
+        moving = cgutils.alloca_once_value(b, key)
+        place = cgutils.alloca_once_value(b, I64(0))
+        step, done = b.append_basic_block("insert"), b.append_basic_block("inserted")
+        b.branch(step)
+        b.position_at_end(step)
+        # One vector at a time, up to the first that ends in an unused place. The last one overlaps its neighbour.
+        start = b.load(place)
+        first = b.select(b.icmp_signed("<", start, I64(k - _STEP)), start, I64(k - _STEP))
+        part = b.bitcast(b.gep(row, [first]), ir.VectorType(I64, _STEP).as_pointer())
+        held, carried = b.load(part, align=8), b.load(moving)
+        b.store(_inserted(b, held, carried, _STEP), part, align=8)
+        last = b.extract_element(held, I32(_STEP - 1))
+        pushed = b.select(b.icmp_signed("<", last, carried), last, carried)
+        b.store(pushed, moving)
+        b.store(b.add(start, I64(_STEP)), place)
+        b.cbranch(b.and_(b.icmp_signed("!=", pushed, I64(0)), b.icmp_signed("<", start, I64(k - _STEP))), step, done)
+        b.position_at_end(done)
+
+
+def _inserted(b: Any, held: Any, key: Any, k: int) -> Any:
+    """Without a branch: each place takes the middle one of its own key, the one above and the new one."""
+    new = splat(b, key, k)
+    above = b.shuffle_vector(held, new, ir.Constant(ir.VectorType(I32, k), [k, *range(k - 1)]))
+    new = b.select(b.icmp_signed("<", above, new), above, new)
+    return b.select(b.icmp_signed(">", new, held), new, held)
 
 
 def _table_column(lanes: Lanes, table: Any, number: int) -> Any:

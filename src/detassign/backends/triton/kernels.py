@@ -88,3 +88,9 @@ def keep_top(row, key, live, K: tl.constexpr):
     for place in range(K):
         key = tl.minimum(key, tl.atomic_max(row + place, key, mask=live, sem="relaxed"))
         live = live & (key > 0)
+
+
+@triton.jit
+def push(length, item, live):
+    """Appends each live item to the list that follows its `length`."""
+    tl.store(length + 1 + tl.atomic_add(length, 1, mask=live, sem="relaxed"), item, mask=live)

@@ -41,6 +41,7 @@ _FOLDS = {
     "max": 'tl.atomic_max({base} + {offset}, {value}, mask=live, sem="relaxed")',
     "add": 'tl.atomic_add({base} + {offset}, {value}, mask=live, sem="relaxed")',
     "top": "kernels.keep_top({base} + {offset}, {value} + zero, live, {k})",
+    "push": "kernels.push({base} + {offset}, {value}, live)",
 }
 _INDICES = {"priors": ("image", "prior", "object"), "objects": ("object", "slot", "prior")}
 _HEADER = "import triton\nimport triton.language as tl\nfrom detassign.backends.triton import kernels\n"

@@ -1,0 +1,33 @@
+"""Costs of a predicted class probability."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from detassign.formulas.expression import Value
+from detassign.formulas.ops import log, maximum, sigmoid, softplus, where
+
+_LEAST_LOG = -100.0  # PyTorch's cross-entropy stops here, and the peers call it.
+
+
+class Chance(NamedTuple):
+    """A probability `p`, with its cross-entropy against 1, which is `-ln p`, and against 0."""
+
+    p: Value
+    if_present: Value
+    if_absent: Value
+
+    @classmethod
+    def of_logit(cls, logit: Value) -> Chance:
+        return cls(sigmoid(logit), softplus(-logit), softplus(logit))
+
+    @classmethod
+    def of_probability(cls, p: Value) -> Chance:
+        return cls(p, -maximum(log(p), _LEAST_LOG), -maximum(log(1 - p), _LEAST_LOG))
+
+
+def focal(chance: Chance, present: Value, alpha: float, gamma: float) -> Value:
+    """The focal loss (Lin et al., 2017) of one class, which is `present` or not."""
+    missed = alpha * (1 - chance.p) ** gamma * chance.if_present
+    imagined = (1 - alpha) * chance.p**gamma * chance.if_absent
+    return (missed if present else imagined) if isinstance(present, bool) else where(present, missed, imagined)
