@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 
@@ -11,20 +12,20 @@ import psutil
 import torch
 
 from benchmarks import cold_start, machine, memory, report, timing, workloads
-from benchmarks.rules import RULES
+from benchmarks.rules import RULE_GROUPS, RULES
 from benchmarks.settings import Settings
 
 GROUPS = {"tuned": ["small", "coco", "drone"], "untuned": list(workloads.UNTUNED)}
 
 
 def time_rules(args: argparse.Namespace, settings: Settings) -> Iterator[timing.Row]:
-    for rule in args.rules:
-        for name in args.on:
-            workload = workloads.load(name, args.workloads)
+    for name in args.on:
+        workload = workloads.load(name, args.workloads)
+        for rule in args.rules:
             if rule.head is None and workload.dtype != torch.float32:
                 continue  # only predictions have another precision, and this rule reads none
             for state in rule.states:
-                _progress("time", rule.preset, name, state)
+                _progress("time", name, rule.name, state)
                 yield timing.compare(rule, name, workload, state, settings)
 
 
@@ -32,14 +33,14 @@ def weigh_rules(args: argparse.Namespace, settings: Settings) -> Iterator[memory
     workload = workloads.load(memory.WORKLOAD, args.workloads)
     for rule in args.rules:
         for state in rule.states:
-            _progress("memory", rule.preset, state)
+            _progress("memory", rule.name, state)
             yield memory.compare(rule, workload, state, settings)
 
 
 def start_rules(args: argparse.Namespace, settings: Settings) -> Iterator[cold_start.Row]:
     workload = workloads.generate(workloads.STANDARD[cold_start.WORKLOAD])
     for rule in args.rules:
-        _progress("cold-start", rule.preset)
+        _progress("cold-start", rule.name)
         yield cold_start.measure(rule, workload, settings)
 
 
@@ -54,27 +55,31 @@ def _progress(*words: str | None) -> None:
     print(*filter(None, words), file=sys.stderr)
 
 
+def _expand(words: list[str], groups: dict[str, list[str]]) -> list[str]:
+    return list(dict.fromkeys(name for word in words for name in groups.get(word, [word])))
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--measure", nargs="+", choices=MEASURES, default=list(MEASURES), help="default: all")
-    add("--rules", nargs="+", choices=RULES, default=list(RULES), metavar="RULE", help="default: %(choices)s")
+    rules = [*RULE_GROUPS, *RULES]
+    add("--rules", nargs="+", choices=rules, default=["all"], metavar="RULE", help="%(choices)s; default: the first")
     add("--workloads", type=Path, metavar="FILE", help="an npz file of real batches; default: generated ones")
     choices = ", ".join([*GROUPS, *workloads.names(None)])
-    add(
-        "--on", nargs="+", default=list(GROUPS), metavar="NAME", help=f"what to time: {choices}; default: the first two"
-    )
+    add("--on", nargs="+", default=["tuned"], metavar="NAME", help=f"what to time: {choices}; default: the first")
     add("--device", choices=("cpu", "cuda"), default="cpu")
     add("--no-peer", action="store_true", help="measure detassign alone")
-    add("--seconds", type=float, default=1.0, help="for timing one side of one row; default: %(default)s")
-    spare = round(0.75 * psutil.virtual_memory().available / 2**30, 1)
+    add("--seconds", type=float, default=0.3, help="for timing one side of one row; default: %(default)s")
+    add("--peer-seconds", type=float, default=2.5, help="cut a slow peer short after this; default: %(default)s")
+    spare = round(machine.FREE_SHARE * psutil.virtual_memory().available / 2**30, 1)
     add("--memory-limit", type=float, default=spare, metavar="GIB", help="for a call on the CPU; default: 3/4 of free")
     add("--allow-busy", action="store_true", help="time even if other processes are running")
-    add("--json", type=Path, metavar="FILE", help="also save every row, with versions and hardware")
+    add("--json", type=Path, metavar="FILE", help="also save each row as it finishes, with versions and hardware")
     args = parser.parse_args()
 
-    args.rules = [RULES[preset] for preset in dict.fromkeys(args.rules)]
-    args.on = list(dict.fromkeys(name for word in args.on for name in GROUPS.get(word, [word])))
+    args.rules = [RULES[name] for name in _expand(args.rules, RULE_GROUPS)]
+    args.on = _expand(args.on, GROUPS)
     try:
         known = workloads.names(args.workloads)
     except OSError as error:
@@ -97,19 +102,24 @@ def main() -> None:
     if timed and not args.allow_busy and (reason := machine.why_busy(args.device)):
         sys.exit(f"Timings would mislead: {reason}. Wait, or pass --allow-busy.")
 
-    settings = Settings(args.device, not args.no_peer, args.seconds, args.memory_limit)
+    settings = Settings(args.device, not args.no_peer, args.seconds, args.peer_seconds, args.memory_limit)
     hardware = machine.describe(args.device)
     source = args.workloads.name if args.workloads else "generated"
     print(f"{hardware['gpu'] or hardware['cpu']}, {hardware['threads']} threads. Workloads: {source}.\n", flush=True)
 
-    results = {"machine": hardware, "settings": asdict(settings), "workloads": source}
+    results = {"machine": hardware, "settings": asdict(settings), "workloads": source, "timing": timing.__doc__}
     for measure in args.measure:
         run, table = MEASURES[measure]
-        rows = list(run(args, settings))
-        print(table(rows), flush=True)
-        results[measure] = [asdict(row) for row in rows]
-        if args.json:
-            args.json.write_text(json.dumps(results, indent=1) + "\n")
+        rows, results[measure] = [], []
+        try:
+            with redirect_stdout(sys.stderr):  # peers print when they are imported
+                for row in run(args, settings):
+                    rows.append(row)
+                    results[measure].append(asdict(row))
+                    if args.json:
+                        args.json.write_text(json.dumps(results, indent=1) + "\n")
+        finally:  # an interrupted run still shows what it measured
+            print(table(rows), flush=True)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.rules import Rule
+from benchmarks.rule import Rule
 from benchmarks.settings import Settings
 from benchmarks.workloads import Workload
 
@@ -26,11 +26,21 @@ import torch
 start = time.perf_counter()
 import detassign as da
 
-preset, reads, size, batch_size, objects, outputs = torch.load(sys.argv[1], map_location=sys.argv[2])
+rule, size, batch_size, proposals, objects, outputs = torch.load(sys.argv[1], map_location=sys.argv[2])
+preset, overrides, epoch, reads, classes = rule
+assigner = da.get(preset, **overrides)
+if isinstance(assigner, torch.nn.Module):
+    assigner.to(sys.argv[2])
+priors = da.default_grid(preset, size) if proposals is None else da.Priors(proposals)
 objects = da.Objects(*objects, batch_size=batch_size)
-assignment = da.get(preset)(da.default_grid(preset, size), objects, da.Predictions(**outputs) if outputs else None)
+predicted = da.Predictions(**outputs) if outputs else None
+assignment = assigner(priors, objects, predicted, epoch=epoch)
+arguments = {"pairs": (), "heatmap": (classes,), "object_probability": (predicted,)}
 for name in reads:
-    getattr(assignment, name).cpu()
+    value = getattr(assignment, name)
+    if name in arguments:
+        value(*arguments[name])
+assignment.matched.cpu()
 print(time.perf_counter() - start)
 """
 
@@ -43,10 +53,12 @@ class Row:
 
 def measure(rule: Rule, workload: Workload, settings: Settings) -> Row:
     objects = (workload.boxes, workload.labels, workload.image)
-    outputs = rule.inputs(workload, rule.states[0], "cpu").outputs
+    inputs = rule.inputs(workload, rule.states[0], "cpu")
+    call = (rule.preset, rule.overrides(workload), rule.epoch, rule.reads, workload.classes)
+    proposals = inputs.priors.boxes if rule.on_proposals else None
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "inputs.pt")
-        torch.save((rule.preset, rule.reads, workload.size, workload.batch_size, objects, outputs), path)
+        torch.save((call, workload.size, workload.batch_size, proposals, objects, inputs.outputs), path)
         command = [sys.executable, "-c", _SCRIPT, path, settings.device]
         runs = [float(subprocess.check_output(command)) for _ in range(1 + REPEATS)]
-    return Row(rule.preset, statistics.median(runs[1:]))  # the first run fills the cache
+    return Row(rule.name, statistics.median(runs[1:]))  # the first run fills the cache

@@ -13,10 +13,12 @@ import torch
 # One busy process beside PyTorch's threads can slow a peer a hundredfold.
 BUSY_CORES = max(0.25, 0.05 * psutil.cpu_count())
 BUSY_GPU_PERCENT = 5
+FREE_SHARE = 0.75  # of the free memory, that one call may take
 
 PACKAGES = (
     *("detassign", "torch", "numpy", "numba", "triton"),
     *("torchvision", "ultralytics", "ultralytics-opencv-headless", "pixeltable-yolox", "mmdet", "mmcv-lite"),
+    *("mmyolo", "yolov5"),
 )
 
 
@@ -74,7 +76,8 @@ def why_busy(device: str) -> str | None:
 class MemoryCap:
     """Ends a block that runs out of memory, and records that in `exceeded`.
 
-    On the CPU the address space may grow by `gib`, so that a greedy call fails before the system kills a process.
+    On the CPU the address space may grow by `gib`, and by no more than most of what is free now, so that a greedy
+    call fails before the system kills a process.
     """
 
     def __init__(self, device: str, gib: float) -> None:
@@ -86,7 +89,7 @@ class MemoryCap:
         if self.limits:
             process = psutil.Process()
             soft, hard = self.before = process.rlimit(psutil.RLIMIT_AS)
-            cap = process.memory_info().vms + int(self.gib * 2**30)
+            cap = process.memory_info().vms + int(min(self.gib * 2**30, FREE_SHARE * psutil.virtual_memory().available))
             process.rlimit(psutil.RLIMIT_AS, (cap if soft == psutil.RLIM_INFINITY else min(cap, soft), hard))
         return self
 

@@ -15,18 +15,18 @@ from pathlib import Path
 import torch
 
 from benchmarks import machine, workloads
-from benchmarks.rules import Rule
+from benchmarks.rule import Rule
 from benchmarks.settings import Settings
 from benchmarks.workloads import Workload
 
 WORKLOAD = "crowd"
-LEAST_RATIO = 50
 
 
 @dataclass(frozen=True)
 class Peak:
     mib: float
-    lower_bound: bool  # the call ran out of memory, having taken this much
+    out_of_memory: bool
+    lower_bound: bool  # the call ran out of memory or time, having taken this much
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Row:
     ours: Peak
     peer: Peak | None
     ratio: float | None
+    least_ratio: float | None
 
 
 def compare(rule: Rule, workload: Workload, state: str | None, settings: Settings) -> Row:
@@ -47,7 +48,7 @@ def compare(rule: Rule, workload: Workload, state: str | None, settings: Setting
     ours = in_new_process("ours")
     peer = in_new_process("peer") if settings.peers else None
     ratio = peer.mib / ours.mib if peer and ours.mib and not ours.lower_bound else None
-    return Row(rule.preset, rule.peer.name, state, ours, peer, ratio)
+    return Row(rule.name, rule.peer.name, state, ours, peer, ratio, rule.least_memory_ratio)
 
 
 def _measure(rule: Rule, side: str, workload: Workload, state: str | None, settings: Settings) -> Peak:
@@ -57,11 +58,15 @@ def _measure(rule: Rule, side: str, workload: Workload, state: str | None, setti
     build(rule.inputs(tiny, state, device))()  # loads the kernels
 
     call = build(rule.inputs(workload, state, device))
+    stopped_after = None
     _reset_peak(device)
     baseline = _peak(device)
     with machine.MemoryCap(device, settings.memory_gib) as cap:
-        call()
-    return Peak((_peak(device) - baseline) / 2**20, cap.exceeded)
+        if side == "ours":
+            call()
+        else:
+            _, stopped_after = call.within(settings.peer_seconds)
+    return Peak((_peak(device) - baseline) / 2**20, cap.exceeded, cap.exceeded or stopped_after is not None)
 
 
 def _reset_peak(device: str) -> None:

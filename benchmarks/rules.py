@@ -1,68 +1,94 @@
 """The rows of the benchmark. A new rule needs an entry here, and an adapter in `peers/` if its peer is new."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-
-from torch import Tensor
-
-import detassign as da
-from benchmarks import predictions
-from benchmarks.inputs import Inputs
-from benchmarks.peers import mmdet, torchvision, ultralytics, yolox
-from benchmarks.peers.base import Peer
-from benchmarks.predictions import STATES, Head
-from benchmarks.priors import Priors
-from benchmarks.workloads import Workload
+from benchmarks.baselines import darknet, ota
+from benchmarks.peers import mmdet, mmdet_heads, mmyolo, torchvision, ultralytics, yolov5, yolox
+from benchmarks.predictions import Head
+from benchmarks.rule import Rule
 
 
-@dataclass(frozen=True)
-class Rule:
-    preset: str
-    peer: type[Peer]
-    head: Head | None = None  # None if the rule reads no predictions
-    reads: tuple[str, ...] = ("matched",)  # as much of the assignment as the peer computes
-    least_ratios: dict[tuple[str, str], float] = field(default_factory=dict)  # by (device, workload)
-
-    @property
-    def states(self) -> tuple[str | None, ...]:
-        return STATES if self.head else (None,)
-
-    def inputs(self, workload: Workload, state: str | None, device: str) -> Inputs:
-        """Generate on the CPU and then move, so that every device gets the same numbers."""
-        priors = Priors.of(da.default_grid(self.preset, workload.size))
-        outputs = predictions.generate(workload, priors, self.head, state) if self.head and state else {}
-        return Inputs(workload, priors, outputs).to(device)
-
-    def ours(self, inputs: Inputs) -> Callable[[], dict[str, Tensor]]:
-        """The public call, as a training step makes it. Only the assigner and the grid outlive a step."""
-        workload, outputs = inputs.workload, inputs.outputs
-        assigner, grid = da.get(self.preset), da.default_grid(self.preset, workload.size)
-
-        def step() -> dict[str, Tensor]:
-            objects = da.Objects(workload.boxes, workload.labels, workload.image, batch_size=workload.batch_size)
-            assignment = assigner(grid, objects, da.Predictions(**outputs) if outputs else None)
-            return {name: getattr(assignment, name) for name in self.reads}
-
-        return step
-
-
-def _least(*ratios: float) -> dict[tuple[str, str], float]:
+def _least(*ratios: float | None) -> dict[tuple[str, str], float]:
     columns = [("cpu", "small"), ("cpu", "coco"), ("cpu", "drone"), ("cuda", "coco"), ("cuda", "drone")]
-    return dict(zip(columns, ratios, strict=True))
+    return {column: ratio for column, ratio in zip(columns, ratios, strict=True) if ratio}
 
+
+_DENSE = _least(None, 10, 50, 10, 10)
+_SPARSE = _least(None, 2, 2, 2, 2)  # the peer builds no large matrix: it is sparse, or the priors are few
+_MEMORY = 50
 
 _SOFT = ("matched", "quality")
-_YOLOV8 = Head(initial_side=15)  # each distance starts at the mean of 16 equally likely bins
+_SAMPLED = ("matched", "sampled")
+_SHARED = ("matched", "pairs")
+_PAIRS = ("pairs",)
+
+_ANCHORS = Head()
+_DISTANCES = Head(initial_side=2)  # each starts at exp(0) strides
+_AUTOASSIGN = Head(initial_side=8, objectness=True)  # each distance starts at 4 strides
+_YOLOV1 = Head(initial_side=1, most_shift=0.5)
+_DARKNET = Head(most_shift=0.5)
+_YOLOV6 = Head(initial_side=16)  # each distance starts at the mean of 17 equally likely bins
+_YOLOV7 = Head(objectness=True, most_shift=1, most_growth=4)
+_YOLOV8 = Head(initial_side=15)  # likewise, of 16 bins
 _YOLOX = Head(initial_side=1, objectness=True)  # sizes start at exp(0) strides
 
-RULES = {
-    rule.preset: rule
-    for rule in (
-        Rule("yolov8", ultralytics.TaskAligned, _YOLOV8, _SOFT, _least(5, 50, 500, 10, 50)),
-        Rule("yolox", yolox.SimOTA, _YOLOX, _SOFT, _least(5, 15, 100, 30, 50)),
-        Rule("atss", mmdet.ATSS, least_ratios=_least(3, 20, 200, 30, 50)),
-        Rule("retinanet_torchvision", torchvision.RetinaNet, least_ratios=_least(5, 20, 200, 20, 30)),
-        Rule("retinanet", mmdet.RetinaNet),
-        Rule("simota", mmdet.SimOTA, _YOLOX, _SOFT),
-    )
+_GROUPS = {
+    "core": (
+        Rule("yolov8", ultralytics.TaskAligned, _least(5, 50, 500, 10, 50), _YOLOV8, _SOFT, _MEMORY),
+        Rule("yolox", yolox.SimOTA, _least(5, 15, 100, 30, 50), _YOLOX, _SOFT, _MEMORY),
+        Rule("atss", mmdet.ATSS, _least(3, 20, 200, 30, 50), least_memory_ratio=_MEMORY),
+        Rule("retinanet_torchvision", torchvision.RetinaNet, _least(5, 20, 200, 20, 30), least_memory_ratio=_MEMORY),
+    ),
+    "one2one": (
+        Rule("yolov10_one2one", ultralytics.YOLOv10OneToOne, _DENSE, _YOLOV8, _SOFT),
+        Rule("yolo26_one2one", ultralytics.YOLO26OneToOne, _DENSE, _YOLOV8, _SOFT),
+    ),
+    "rcnn": (
+        Rule("fast_rcnn", mmdet.FastRCNN, _SPARSE, reads=_SAMPLED, on_proposals=True),
+        Rule("rpn", mmdet.RPN, _DENSE, reads=_SAMPLED),
+        Rule("rpn_torchvision", torchvision.RPN, _DENSE, reads=_SAMPLED),
+        Rule("roi", mmdet.RoI, _SPARSE, reads=_SAMPLED, on_proposals=True),
+        Rule("roi_torchvision", torchvision.RoI, _SPARSE, reads=_SAMPLED, on_proposals=True),
+    ),
+    "fixed": (
+        Rule("retinanet", mmdet.RetinaNet, _DENSE, least_memory_ratio=_MEMORY),
+        Rule("ssd", mmdet.SSD, _DENSE),
+        Rule("ssd_torchvision", torchvision.SSD, _DENSE),
+        Rule("fcos", mmdet_heads.FCOS, _DENSE),
+        Rule("fcos_center", mmdet_heads.FCOSCenter, _DENSE),
+        Rule("fcos_torchvision", torchvision.FCOS, _DENSE),
+        Rule("centernet", mmdet_heads.CenterNet, _SPARSE, reads=("pairs", "heatmap")),
+    ),
+    "yolo": (
+        Rule("yolov1", darknet.YOLOv1, _SPARSE, _YOLOV1, _SOFT),
+        # Their positives are sparse, but the ignore test compares every prediction with every object.
+        Rule("yolov2", darknet.YOLOv2, _DENSE, _DARKNET, _SOFT),
+        Rule("yolov3", darknet.YOLOv3, _DENSE, _DARKNET, _SHARED),
+        Rule("yolov4", darknet.YOLOv4, _DENSE, _DARKNET, _SHARED),
+        Rule("yolov5", yolov5.YOLOv5, _SPARSE, reads=_PAIRS),
+        Rule("yolov6", mmyolo.YOLOv6, _DENSE, _YOLOV6, _SOFT),
+        Rule("yolov6", mmyolo.YOLOv6WarmUp, _DENSE, _YOLOV6, _SOFT, epoch=0),
+        Rule("yolov7", mmyolo.YOLOv7, _DENSE, _YOLOV7, _PAIRS),
+        Rule("yolov7_aux", mmyolo.YOLOv7Aux, _DENSE, _YOLOV7, _PAIRS),
+    ),
+    "dynamic": (
+        Rule("simota", mmdet.SimOTA, _DENSE, _YOLOX, _SOFT, _MEMORY),
+        Rule("ota", ota.OTA, _DENSE, _DISTANCES, _SOFT),
+        Rule("tood", mmdet.TOOD, _DENSE, _DISTANCES, _SOFT),
+        Rule("fsaf", mmdet_heads.FSAF, _DENSE, _DISTANCES, ("matched", "ignored_classes")),
+    ),
+    "learned": (
+        Rule("autoassign", mmdet_heads.AutoAssign, _DENSE, _AUTOASSIGN, _PAIRS, takes_classes=True),
+        Rule("freeanchor", mmdet_heads.FreeAnchor, _DENSE, _ANCHORS, ("pairs", "object_probability")),
+        Rule(
+            "guided_anchoring",
+            mmdet_heads.GuidedAnchoring,
+            _DENSE,
+            reads=("matched", "location_target", "location_weight"),
+        ),
+    ),
 }
+
+# Presets without a row. The last has other constants, for which there is no peer on PyPI; the others are equal.
+MEASURED_AS = dict.fromkeys(("yolov9", "yolov10", "yolo11", "yolo26"), "yolov8") | {"centernet_original": "centernet"}
+
+RULES = {rule.name: rule for rules in _GROUPS.values() for rule in rules}
+RULE_GROUPS = {"all": list(RULES)} | {group: [rule.name for rule in rules] for group, rules in _GROUPS.items()}

@@ -1,5 +1,15 @@
-"""Milliseconds a batch, ours beside the peer's."""
+"""Milliseconds a batch, ours beside the peer's.
 
+A call is made once to warm up, and then repeated. Slow peers are spared that:
+
+- On the CPU, a peer whose first call takes over a second is run only that once, with no separate warm-up.
+- A peer that goes image by image is stopped when its time is spent. On the CPU, one that takes a padded batch is
+  given only as many images as fill that time, padded as before. What it took is given as a lower bound, and the
+  results are compared on the images that it finished. Its time is raised, up to a limit, where the least ratio
+  needs more.
+"""
+
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -8,13 +18,16 @@ from typing import Any
 
 import torch
 
-from benchmarks import machine
-from benchmarks.peers.base import to_matched
-from benchmarks.rules import Rule
+from benchmarks import agreement, machine
+from benchmarks.peers.base import Peer
+from benchmarks.rule import Rule
 from benchmarks.settings import Settings
 from benchmarks.workloads import Workload
 
 LEAST_REPEATS = 3
+SLOW_MS = 1000
+MARGIN = 1.25  # a peer may run this many times as long as the least ratio needs
+MOST_SECONDS = 30  # but no longer than this, unless the settings say so
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,8 @@ class Times:
     median: float
     high: float
     repeats: int
+    warmed_up: bool = True
+    stopped_after_images: int | None = None  # if set, the time is theirs alone: a lower bound
 
 
 @dataclass
@@ -35,10 +50,11 @@ class Row:
     state: str | None
     least_ratio: float | None
     ours: Times
-    positives: int
+    positives: int  # or pairs, where those are the result
     peer: Times | None = None
     peer_out_of_memory: bool = False
     ratio: float | None = None
+    lower_bound: bool = False  # of the peer's time and of the ratio
     differing: int | None = None  # priors on which the two results disagree
     busy: bool = False
 
@@ -46,34 +62,56 @@ class Row:
 def compare(rule: Rule, name: str, workload: Workload, state: str | None, settings: Settings) -> Row:
     inputs = rule.inputs(workload, state, settings.device)
     load = machine.OtherLoad()
-    times, result = measure(rule.ours(inputs), settings)
-    matched = result["matched"]
+    step = rule.ours(inputs)
+    ours = step()
+    positives = len(ours["pairs"]) if "pairs" in ours else int((ours["matched"] >= 0).sum())
     least_ratio = rule.least_ratios.get((settings.device, name))
-    row = Row(rule.preset, rule.peer.name, name, state, least_ratio, times, int((matched >= 0).sum()))
+    row = Row(rule.name, rule.peer.name, name, state, least_ratio, _repeat(step, settings), positives)
 
     if settings.peers:
-        peer = rule.peer(inputs)
-        with machine.MemoryCap(settings.device, settings.memory_gib) as cap:
-            row.peer, result = measure(peer, settings)
-        row.peer_out_of_memory = cap.exceeded
-        if row.peer:
-            row.ratio = row.peer.median / row.ours.median
-            row.differing = int((to_matched(peer.indices(result), inputs.workload.counts()) != matched).sum())
+        with machine.MemoryCap(settings.device, math.inf):  # converting inputs and results takes memory too
+            _add_peer(row, rule.peer(inputs), ours, inputs.workload, settings)
+        row.peer_out_of_memory = row.peer is None
     row.busy = load.cores() > machine.BUSY_CORES
     return row
 
 
-def measure(call: Callable[[], Any], settings: Settings) -> tuple[Times, Any]:
-    """Call once to warm up, then repeat until the time is spent. Also returns the first call's result."""
-    synchronize = torch.cuda.synchronize if settings.device == "cuda" else lambda: None
-    result = call()
-    synchronize()
+def _add_peer(row: Row, peer: Peer, ours: dict[str, Any], workload: Workload, settings: Settings) -> None:
+    needed = MARGIN * (row.least_ratio or 0) * row.ours.median / 1000
+    seconds = max(settings.peer_seconds, min(needed, MOST_SECONDS))
+    with machine.MemoryCap(settings.device, settings.memory_gib):
+        row.peer, result = _measure_peer(peer, seconds, settings)
+    if row.peer:
+        images = row.peer.stopped_after_images
+        row.ratio, row.lower_bound = row.peer.median / row.ours.median, images is not None
+        row.differing = agreement.count_differing(ours, peer, result, workload, images or workload.batch_size)
 
+
+def _measure_peer(peer: Peer, seconds: float, settings: Settings) -> tuple[Times, Any]:
+    """Also returns the first call's result."""
+    warmed_up = settings.device == "cuda"
+    if warmed_up:  # there, a first call can spend seconds loading kernels
+        peer.within(seconds)
+    else:
+        peer.shorten(seconds)
+    ms, (result, stopped_after) = _time(lambda: peer.within(seconds), settings)
+    if ms > SLOW_MS or stopped_after:
+        return Times(ms, ms, ms, 1, warmed_up, stopped_after), result
+    return _repeat(peer, settings), result
+
+
+def _repeat(call: Callable[[], Any], settings: Settings) -> Times:
     samples: list[float] = []
     deadline = time.perf_counter() + settings.seconds
     while len(samples) < LEAST_REPEATS or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        call()
-        synchronize()
-        samples.append(1000 * (time.perf_counter() - start))
-    return Times(*statistics.quantiles(samples, method="inclusive"), len(samples)), result
+        samples.append(_time(call, settings)[0])
+    return Times(*statistics.quantiles(samples, method="inclusive"), len(samples))
+
+
+def _time(call: Callable[[], Any], settings: Settings) -> tuple[float, Any]:
+    synchronize = torch.cuda.synchronize if settings.device == "cuda" else lambda: None
+    synchronize()
+    start = time.perf_counter()
+    result = call()
+    synchronize()
+    return 1000 * (time.perf_counter() - start), result

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Workload:
     """One training batch, with its objects sorted by image."""
 
@@ -26,6 +26,11 @@ class Workload:
     def counts(self) -> Tensor:
         """The number of objects in each image."""
         return torch.bincount(self.image, minlength=self.batch_size)
+
+    def firsts(self) -> Tensor:
+        """The index of each image's first object."""
+        counts = self.counts()
+        return counts.cumsum(0) - counts
 
     def split(self, values: Tensor) -> tuple[Tensor, ...]:
         """Split one value per object into one tensor per image."""

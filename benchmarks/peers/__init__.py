@@ -4,3 +4,5 @@ import warnings
 
 # Both SimOTAs use a deprecated spelling of autocast.
 warnings.filterwarnings("ignore", message=".*torch.cuda.amp.autocast", category=FutureWarning)
+# FreeAnchor builds sparse tensors.
+warnings.filterwarnings("ignore", message="Sparse invariant checks")

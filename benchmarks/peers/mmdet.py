@@ -1,4 +1,4 @@
-"""MMDetection's assigners, with the settings of its own configs."""
+"""MMDetection's assigners and sampler, with the settings of its own configs."""
 
 import sys
 from typing import Any, ClassVar
@@ -8,53 +8,102 @@ import torch
 from torch import Tensor
 
 from benchmarks.inputs import Inputs
-from benchmarks.peers.base import Peer
+from benchmarks.peers.base import ImageByImage
 
 
-class Assigner(Peer):
-    """`assign` on each image. A subclass gives the config, and whatever its head passes beyond anchors."""
+def mock_extension() -> None:
+    """mmcv-lite lacks the compiled extension, which mmdet imports but no assigner calls."""
+    sys.modules.setdefault("mmcv._ext", mock.MagicMock())
+
+
+class MMDetection(ImageByImage):
+    """What the adapters of its assigners and of its heads share."""
 
     name = "MMDetection"
-    config: ClassVar[dict[str, Any]]
 
     def __init__(self, inputs: Inputs) -> None:
-        # mmcv-lite lacks the compiled extension, which mmdet imports but no assigner calls.
-        sys.modules.setdefault("mmcv._ext", mock.MagicMock())
-        from mmdet.registry import TASK_UTILS
-        from mmengine import DefaultScope
+        mock_extension()
         from mmengine.structures import InstanceData
 
+        super().__init__(inputs)
+        self.instances = InstanceData
+        self.objects = [InstanceData(bboxes=b, labels=c) for b, c in zip(self.boxes, self.labels, strict=True)]
+
+    @staticmethod
+    def build(registry: str, config: dict[str, Any]) -> Any:
+        import mmdet.registry
+        from mmengine import ConfigDict, DefaultScope
+
         with DefaultScope.overwrite_default_scope("mmdet"):
-            self.assigner = TASK_UTILS.build(self.config)
-        workload = inputs.workload
-        objects = zip(workload.split(workload.boxes), workload.split(workload.labels), strict=True)
-        self.calls = [
-            {
-                "pred_instances": InstanceData(**self.fields(inputs, image)),
-                "gt_instances": InstanceData(bboxes=boxes, labels=labels),
-                **self.keywords(inputs),
-            }
-            for image, (boxes, labels) in enumerate(objects)
-        ]
+            return getattr(mmdet.registry, registry).build(ConfigDict(config))
+
+
+class Assigner(MMDetection):
+    """`assign` on each image, then `sample` if the sampling is random.
+
+    A subclass gives the configs, and whatever its head passes beyond anchors.
+    """
+
+    config: ClassVar[dict[str, Any]]
+    sample: ClassVar[dict[str, Any] | None] = None
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__(inputs)
+        self.assigner = self.build("TASK_UTILS", self.config)
+        # Generated proposals already hold the objects.
+        sampler = {"type": "RandomSampler", "add_gt_as_proposals": False}
+        self.sampler = self.sample and self.build("TASK_UTILS", sampler | self.sample)
+        self.priors = [self.instances(**self.fields(inputs, image)) for image in range(len(self.objects))]
+        self.extra = self.keywords(inputs)
 
     def fields(self, inputs: Inputs, image: int) -> dict[str, Tensor]:
         """The fields of one image's `pred_instances`."""
-        return {"priors": inputs.priors.boxes}
+        boxes = inputs.priors.boxes
+        return {"priors": boxes[image] if boxes.ndim == 3 else boxes}
 
     def keywords(self, inputs: Inputs) -> dict[str, Any]:
         """Further arguments of `assign`."""
         return {}
 
-    def __call__(self) -> list[Any]:
-        return [self.assigner.assign(**arguments) for arguments in self.calls]
+    def assign(self, image: int) -> Any:
+        priors, objects = self.priors[image], self.objects[image]
+        result = self.assigner.assign(pred_instances=priors, gt_instances=objects, **self.extra)
+        if self.sampler:
+            self.sampler.sample(result, priors, objects)
+        return result
 
     def indices(self, result: list[Any]) -> Tensor:
         # Objects count from 1, with 0 for background and -1 for ignored.
         return torch.stack([image.gt_inds for image in result]) - 1
 
 
+def _max_iou(positive: float, negative: float | tuple[float, float], **more: Any) -> dict[str, Any]:
+    return {"type": "MaxIoUAssigner", "pos_iou_thr": positive, "neg_iou_thr": negative, **more}
+
+
 class RetinaNet(Assigner):
-    config: ClassVar = {"type": "MaxIoUAssigner", "pos_iou_thr": 0.5, "neg_iou_thr": 0.4, "min_pos_iou": 0}
+    config: ClassVar = _max_iou(0.5, 0.4, min_pos_iou=0)
+
+
+class SSD(Assigner):
+    config: ClassVar = _max_iou(0.5, 0.5, min_pos_iou=0, gt_max_assign_all=False)
+
+
+class RPN(Assigner):
+    config: ClassVar = _max_iou(0.7, 0.3, min_pos_iou=0.3)
+    sample: ClassVar = {"num": 256, "pos_fraction": 0.5}
+
+
+class RoI(Assigner):
+    config: ClassVar = _max_iou(0.5, 0.5, match_low_quality=False)
+    sample: ClassVar = {"num": 512, "pos_fraction": 0.25}
+
+
+class FastRCNN(Assigner):
+    """With the paper's settings. MMDetection's own Fast R-CNN config has those of `RoI`."""
+
+    config: ClassVar = _max_iou(0.5, (0.1, 0.5), match_low_quality=False)
+    sample: ClassVar = {"num": 64, "pos_fraction": 0.25}
 
 
 class ATSS(Assigner):
@@ -74,3 +123,13 @@ class SimOTA(Assigner):
             "bboxes": boxes,
             "scores": (logits.sigmoid() * objectness.sigmoid()[:, None]).sqrt(),
         }
+
+
+class TOOD(Assigner):
+    """The assigner alone. Its head goes on to normalise the soft targets, which is not timed."""
+
+    config: ClassVar = {"type": "TaskAlignedAssigner", "topk": 13}
+
+    def fields(self, inputs: Inputs, image: int) -> dict[str, Tensor]:
+        logits, boxes = (inputs.outputs[key][image].float() for key in ("logits", "boxes"))
+        return {"priors": inputs.priors.boxes, "bboxes": boxes, "scores": logits.sigmoid()}

@@ -1,40 +1,48 @@
 """Ultralytics' task-aligned assigner."""
 
 import os
+from typing import ClassVar
 from unittest import mock
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 import detassign as da
 from benchmarks.inputs import Inputs
-from benchmarks.peers.base import Peer
+from benchmarks.peers.base import Padded
 
 
-class TaskAligned(Peer):
-    """One call on the padded batch, with the settings of the detection loss."""
+class TaskAligned(Padded):
+    """One call on the padded batch, with the settings of the detection loss.
+
+    The call ends by spelling its result out as labels, boxes and a score for every class, and is timed with that.
+    """
 
     name = "Ultralytics"
+    settings: ClassVar = {"topk": 10}
 
     def __init__(self, inputs: Inputs) -> None:
         # The import would look for a network, and leave OMP_NUM_THREADS=1 for our subprocesses.
         with mock.patch.dict(os.environ, YOLO_OFFLINE="1"):
             from ultralytics.utils.tal import TaskAlignedAssigner
 
-        workload, priors = inputs.workload, inputs.priors
-        strides = priors.strides[:, 0].unique().tolist()
-        self.assigner = TaskAlignedAssigner(topk=10, num_classes=workload.classes, alpha=0.5, beta=6.0, stride=strides)
+        super().__init__(inputs)
+        classes, strides = inputs.workload.classes, inputs.priors.strides[:, 0].unique().tolist()
+        self.assigner = TaskAlignedAssigner(num_classes=classes, alpha=0.5, beta=6.0, stride=strides, **self.settings)
+        self.scores, self.boxes = inputs.outputs["logits"].sigmoid(), inputs.outputs["boxes"].float()
+        self.points = inputs.priors.centers
 
-        labels = workload.labels.float()[:, None]
-        objects = (labels, workload.boxes, torch.ones_like(labels))
-        padded = [pad_sequence(workload.split(values), batch_first=True) for values in objects]
-        outputs = inputs.outputs
-        self.arguments = (outputs["logits"].sigmoid(), outputs["boxes"].float(), priors.centers, *padded)
-
-    def __call__(self) -> tuple[Tensor, ...]:
-        return self.assigner(*self.arguments)
+    def assign(self, images: slice) -> tuple[Tensor, ...]:
+        return self.assigner(self.scores[images], self.boxes[images], self.points, *self.objects(images))
 
     def indices(self, result: tuple[Tensor, ...]) -> Tensor:
         *_, foreground, index = result
         return torch.where(foreground.bool(), index.long(), da.BACKGROUND)
+
+
+class YOLOv10OneToOne(TaskAligned):
+    settings: ClassVar = {"topk": 1}
+
+
+class YOLO26OneToOne(TaskAligned):
+    settings: ClassVar = {"topk": 7, "topk2": 1}

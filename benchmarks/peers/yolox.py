@@ -5,10 +5,10 @@ from torch import Tensor
 
 import detassign as da
 from benchmarks.inputs import Inputs
-from benchmarks.peers.base import Peer
+from benchmarks.peers.base import ImageByImage
 
 
-class SimOTA(Peer):
+class SimOTA(ImageByImage):
     """`get_assignments` on each image that has objects. The host also empties the CUDA cache each time; we do not."""
 
     name = "YOLOX"
@@ -17,6 +17,7 @@ class SimOTA(Peer):
         from torchvision.ops import box_convert
         from yolox.models.yolo_head import YoloxHead
 
+        super().__init__(inputs)
         workload, priors, outputs = inputs.workload, inputs.priors, inputs.outputs
         self.head = YoloxHead(workload.classes, width=1 / 64)  # its layers never run
 
@@ -29,15 +30,16 @@ class SimOTA(Peer):
         self.calls = [
             (image, len(boxes[image]), boxes[image], labels[image], predicted[image], *cells, *logits)
             for image in range(workload.batch_size)
-            if len(boxes[image])
         ]
         self.objectness = outputs["objectness"]
 
-    def __call__(self) -> list[tuple]:
-        return [self.head.get_assignments(*arguments) for arguments in self.calls]
+    def assign(self, image: int) -> tuple | None:
+        return self.head.get_assignments(*self.calls[image]) if len(self.boxes[image]) else None
 
-    def indices(self, result: list[tuple]) -> Tensor:
-        indices = torch.full_like(self.objectness, da.BACKGROUND, dtype=torch.long)
-        for (image, *_), (_, foreground, _, index, _) in zip(self.calls, result, strict=True):
-            indices[image, foreground] = index
+    def indices(self, result: list[tuple | None]) -> Tensor:
+        indices = torch.full_like(self.objectness[: len(result)], da.BACKGROUND, dtype=torch.long)
+        for image, found in enumerate(result):
+            if found:
+                _, foreground, _, index, _ = found
+                indices[image, foreground] = index
         return indices
