@@ -17,12 +17,19 @@ def piped_in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     for name in ("FORCE_COLOR", "TTY_COMPATIBLE"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("detassign.demo.trials.TIMED_CALLS", 1)
     with da.backend("reference"):  # Nothing to compile.
         yield
 
 
 def rows_by_method(text):
     return {line.split()[0]: line for line in text.splitlines() if line.split(" ")[0] in PRESETS}
+
+
+def one_of_each_kind():
+    scene = crowded_scene()
+    rows = [scene.labels.tolist().index(label) for label in range(len(KINDS))]
+    return da.Objects.from_list([scene.boxes[rows]], [scene.labels[rows]])
 
 
 def test_version(capsys):
@@ -54,14 +61,35 @@ def test_methods_fit_a_narrow_terminal(capsys, monkeypatch):
     assert all(word in out for preset in PRESETS.values() for word in f"{preset.paper} {preset.peer}".split())
 
 
-def test_demo_reports_and_draws_every_preset(capsys, tmp_path, monkeypatch):
-    monkeypatch.setattr("detassign.demo.trials.TIMED_CALLS", 1)
+def test_demo_reports_and_draws_every_preset(capsys, monkeypatch):
+    monkeypatch.setattr("detassign.cli.demo.crowded_scene", one_of_each_kind)
+    sheets = []  # Rendering them all is slow, and other tests render.
+    monkeypatch.setattr("detassign.cli.demo.save", lambda figure, path: sheets.append((figure, path.name)))
     assert main(["demo"]) == 0
     out, err = capsys.readouterr()
     assert list(rows_by_method(out)) == da.list_methods()
     assert "compiles" in err
+    [(figure, name)] = sheets
+    assert name == "detassign-demo.png"
+    titled = [name for axes in figure.axes for name in axes.get_title("left").replace(",", " ").split()]
+    assert sorted(titled) == sorted(da.list_methods())
+    assert all(any(len(line.get_xdata()) for line in axes.lines) for axes in figure.axes)
+
+
+def test_demo_notes_what_positives_leave_unsaid(capsys, tmp_path):
+    notes = {"fast_rcnn": "16 + 48 sampled", "centernet": "heat map", "yolov3": "47 pairs", "autoassign": "weighted"}
+    assert main(["demo", *(f"--method={name}" for name in notes)]) == 0
+    rows = rows_by_method(capsys.readouterr().out)
+    assert all(note in rows[name] for name, note in notes.items())
     assert [path.name for path in tmp_path.iterdir()] == ["detassign-demo.png"]
     assert imread("detassign-demo.png").std() > 0
+
+
+def test_a_new_preset_joins_both_commands(capsys, monkeypatch):
+    monkeypatch.setitem(PRESETS, "newcomer", PRESETS["tood"]._replace(grid=None))
+    for command in (["methods"], ["demo", "-m", "newcomer"]):
+        assert main(command) == 0
+        assert "newcomer" in rows_by_method(capsys.readouterr().out)
 
 
 def test_demo_gives_the_counts_of_the_chosen_methods(capsys, tmp_path):

@@ -2,6 +2,7 @@ import torch
 
 import detassign as da
 from detassign.demo.predictions import stand_in_predictions
+from detassign.demo.proposals import stand_in_proposals
 from detassign.demo.scene import KINDS, SIZE, crowded_scene
 from detassign.demo.trials import group_alike
 from detassign.rules.presets import PRESETS
@@ -24,6 +25,18 @@ def test_predictions_repeat_and_have_learnt_the_large_object():
     assert (first.boxes[..., 2:] > first.boxes[..., :2]).all()
     confident = first.boxes[0, first.logits[0, :, KINDS.index("large")] > 0]
     assert (confident - objects.boxes[0]).abs().amax(1).min() < 25
+
+
+def test_proposals_repeat_stay_in_the_image_and_include_near_misses():
+    objects = crowded_scene()
+    priors = stand_in_proposals(objects, SIZE)
+    boxes = priors.boxes()[0]
+    assert torch.equal(boxes, stand_in_proposals(objects, SIZE).boxes()[0])
+    assert ((boxes >= 0) & (boxes <= torch.tensor(SIZE[::-1] * 2))).all()
+    with da.backend("reference"):
+        assignment = da.get("fast_rcnn")(priors, objects)
+    assert min(assignment.positive.sum(), assignment.background.sum(), assignment.ignored.sum()) > len(objects)
+    assert stand_in_predictions(priors, objects, len(KINDS)).boxes.isfinite().all()
 
 
 def test_presets_share_a_group_only_if_rule_and_grid_are_equal(monkeypatch):

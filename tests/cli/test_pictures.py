@@ -32,6 +32,41 @@ def test_one_image_is_drawn_with_positives_by_level_and_lost_objects_apart(assig
     assert boxes == {"objects": [[8, 0, 30, 14]], "lost objects": [[2, 24, 4, 26]]}
 
 
+def dots_of(axes):
+    return {line.get_label(): line.get_xydata().tolist() for line in axes.lines if not line.get_label().startswith("_")}
+
+
+def test_proposals_outside_the_sample_are_pale_and_the_legend_has_only_marks_in_use(assignment):
+    sampled = torch.zeros_like(assignment.positive)
+    sampled[1, [0, 1]] = True
+    priors = da.Priors(GRID.boxes().expand(3, -1, -1), image_size=GRID.size)
+    figure = draw_sheet([Panel("a rule", priors, da.SampledAssignment(assignment, sampled), image=1)])
+    [axes], pale = figure.axes, "unsampled, or of low weight"
+    assert dots_of(axes) == {"proposal": [[12, 4]], pale: [[24, 8]]}
+    assert axes.texts[0].get_text() == "2 of 20 boxes positive, 1 + 1 sampled"
+    assert [text.get_text() for text in figure.legends[0].texts][:3] == ["proposal", pale, "object"]
+
+
+def test_priors_need_an_image_size(assignment):
+    with pytest.raises(ValueError, match="give Priors an image_size"):
+        draw_sheet([Panel("a rule", da.Priors(GRID.boxes()), assignment)])
+
+
+def test_the_heat_map_is_that_of_the_image_and_peaks_under_its_dot():
+    boxes = [torch.tensor([[0.0, 0, 8, 8]]), torch.tensor([[8.0, 0, 56, 32]])]
+    objects, grid = (
+        da.Objects.from_list(boxes, [torch.tensor([0]), torch.tensor([2])]),
+        da.Grid((32, 64), [4], offset=0),
+    )
+    axes = Figure().add_subplot()
+    with da.backend("reference"):
+        assignment = da.get("centernet")(grid, objects)
+        draw_assignment(axes, grid, assignment, image=1)
+        assert axes.images[0].get_array().tolist() == assignment.heatmap(3)[1, :, 2].view(8, 16).tolist()
+    assert list(axes.images[0].get_extent()) == [-2, 62, 30, -2]
+    assert dots_of(axes) == {"stride 4": [[32, 16]]}
+
+
 def test_each_panel_counts_its_own_image(assignment):
     figure = draw_sheet([Panel("a rule", GRID, assignment, image) for image in range(3)], "title")
     assert [[text.get_text() for text in axes.texts] for axes in figure.axes] == [

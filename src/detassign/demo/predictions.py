@@ -6,12 +6,13 @@ from torch import Tensor
 from detassign.structures.grid import Grid
 from detassign.structures.objects import Objects
 from detassign.structures.predictions import Predictions
+from detassign.structures.priors import Priors
 
 _TYPICAL_SIDE = 6  # in strides, of the objects that a level learns best
 _BACKGROUND_LOGIT, _BEST_LOGIT = -5.0, 1.5
 
 
-def stand_in_predictions(grid: Grid, objects: Objects, classes: int, seed: int = 0) -> Predictions:
+def stand_in_predictions(priors: Grid | Priors, objects: Objects, classes: int, seed: int = 0) -> Predictions:
     """Logits, boxes and objectness for one image with at least one object.
 
     Each prior follows the object that it is most familiar with. The more familiar, the higher its score for that class
@@ -20,14 +21,14 @@ def stand_in_predictions(grid: Grid, objects: Objects, classes: int, seed: int =
     generator = torch.Generator().manual_seed(seed)
 
     def noise(*shape: int) -> Tensor:
-        return torch.randn(len(grid), *shape, generator=generator)
+        return torch.randn(len(priors), *shape, generator=generator)
 
-    centers, strides = grid.centers(), grid.strides()
+    centers, strides = _centers_and_strides(priors)
     familiarity, followed = _familiarity(centers, strides, objects.boxes).max(1)
 
     rise = (_BEST_LOGIT - _BACKGROUND_LOGIT) * familiarity
     logits = _BACKGROUND_LOGIT + 0.4 * noise(classes)
-    logits[torch.arange(len(grid)), objects.labels[followed]] += rise
+    logits[torch.arange(len(priors)), objects.labels[followed]] += rise
     objectness = _BACKGROUND_LOGIT + 0.4 * noise() + rise
 
     target = objects.boxes[followed].view(-1, 2, 2)
@@ -36,6 +37,14 @@ def stand_in_predictions(grid: Grid, objects: Objects, classes: int, seed: int =
     unlearnt = torch.cat([centers - 1.5 * strides, centers + 1.5 * strides], 1)
     boxes = torch.where(familiarity[:, None] > 0.05, learnt, unlearnt)
     return Predictions(logits[None], boxes[None], objectness[None])
+
+
+def _centers_and_strides(priors: Grid | Priors) -> tuple[Tensor, Tensor]:
+    """A proposal has no stride, so it gets that of a level which suits its size."""
+    if isinstance(priors, Grid):
+        return priors.centers(), priors.strides()
+    low, high = priors.boxes().reshape(-1, 4).chunk(2, 1)
+    return (low + high) / 2, ((high - low) / _TYPICAL_SIDE).clamp(min=1)
 
 
 def _familiarity(centers: Tensor, strides: Tensor, boxes: Tensor) -> Tensor:

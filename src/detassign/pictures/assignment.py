@@ -9,12 +9,17 @@ import torch
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import PatchCollection
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 from torch import Tensor
 
+from detassign.rules.autoassign import WeightedBags
+from detassign.rules.centernet import HeatmapAssignment
+from detassign.sampling.result import SampledAssignment
 from detassign.structures.assignment import Assignment
-from detassign.structures.grid import Grid, Level
+from detassign.structures.grid import Grid
+from detassign.structures.priors import Priors
 
 INK, FAINT_INK, ALARM = "#1c2430", "#5d6877", "#d7263d"
 
@@ -22,10 +27,16 @@ _OBJECT: dict[str, Any] = {"facecolor": "#5d687714", "edgecolor": "#7d8896", "li
 _LOST: dict[str, Any] = {"facecolor": f"{ALARM}55", "edgecolor": ALARM, "linewidth": 1.0, "zorder": 3}
 _RING: dict[str, Any] = {"marker": "o", "markersize": 13, "markerfacecolor": "none", "color": ALARM, "linestyle": ""}
 _RINGED_BELOW = 1 / 40  # of the image's longer side
+_PAPER, _HEAT = "#f8f9fb", "#e8590c"
+
+_DOT: dict[str, Any] = {"linestyle": "", "marker": "o", "markeredgecolor": "white", "markeredgewidth": 0.35}
+_PROPOSAL = _DOT | {"label": "proposal", "color": "#c2389b", "markersize": 4.5}
+_MINOR = _DOT | {"label": "unsampled, or of low weight", "color": "#9aa5b4", "markersize": 2.0, "markeredgewidth": 0}
+_HEAVY = 0.25  # of the largest weight in the bag
 
 # Colour and diameter in points, by stride, so that a level looks the same whatever grid it is in. Red means lost.
 _LEVELS = {
-    4: ("#56b4e9", 2.4),
+    4: ("#00a6d6", 3.0),
     8: ("#1463c7", 3.5),
     16: ("#f0a202", 5.2),
     32: ("#0a9e75", 7.0),
@@ -34,33 +45,79 @@ _LEVELS = {
 }
 
 
-def draw_assignment(axes: Axes, grid: Grid, assignment: Assignment, image: int = 0) -> None:
-    """Objects are boxes, red if lost. Each cell with a positive is a dot, whose colour and size tell its level."""
+def draw_assignment(axes: Axes, priors: Grid | Priors, assignment: Assignment, image: int = 0) -> None:
+    """Objects are boxes, red if lost. Each centre with a positive is a dot, whose colour and size tell its level.
+
+    A positive that counts for little, being outside the sample or light in its bag, is a small pale dot.
+    """
     objects, lost = assignment.objects, assignment.lost()
     shown = objects.image == image if objects.valid is None else (objects.image == image) & objects.valid
-    _frame(axes, grid.size)
+    size = image_size(priors)
+    _frame(axes, size)
+    if isinstance(assignment, HeatmapAssignment) and isinstance(priors, Grid):
+        _draw_heat(axes, priors, assignment, image)
     _draw_boxes(axes, objects.boxes[shown & ~lost], _OBJECT, "objects")
-    _draw_lost(axes, objects.boxes[shown & lost], max(grid.size) * _RINGED_BELOW)
+    _draw_lost(axes, objects.boxes[shown & lost], max(size) * _RINGED_BELOW)
 
-    counts, positive = list(grid.counts), assignment.positive[image].cpu()
-    levels = zip(grid.levels, torch.split(grid.centers(), counts), torch.split(positive, counts), strict=True)
+    every = torch.arange(len(priors), device=assignment.matched.device)
+    centers, _, _, level = priors.at(torch.full_like(every, image), every)
+    major = _major(assignment, image)
+    _draw_dots(axes, centers[assignment.positive[image] & ~major], _MINOR)
     # Levels can share centres, so the small dots go on top of the large.
-    for level, centers, chosen in reversed(list(levels)):
-        if chosen.any():
-            x, y = np.unique(centers[chosen].numpy(), axis=0).T
-            axes.plot(x, y, **_dot(_nominal_stride(level)))
+    for number, style in reversed(list(enumerate(_level_styles(priors)))):
+        _draw_dots(axes, centers[major & (level == number)], style)
 
 
-def legend_handles(grids: Iterable[Grid]) -> list[Artist]:
-    """The marks that `draw_assignment` can make on these grids, with their labels."""
-    strides = sorted({_nominal_stride(level) for grid in grids for level in grid.levels})
-    dots = [Line2D([], [], **_dot(stride)) for stride in strides]
-    return [*dots, Patch(label="object", **_OBJECT), Patch(label="lost object: no positive", **_LOST)]
+def image_size(priors: Grid | Priors) -> tuple[int, int]:
+    if priors.size is None:
+        raise ValueError("a picture needs the image's size: give Priors an image_size")
+    return priors.size
+
+
+def legend_handles(drawn: Iterable[Axes]) -> list[Artist]:
+    """The marks that `draw_assignment` made on these axes, with their labels."""
+    drawn = list(drawn)
+    used = {line.get_label() for axes in drawn for line in axes.lines}
+    styles = [*map(_dot, _LEVELS), _PROPOSAL, _MINOR]
+    dots = [Line2D([], [], **style) for style in styles if style["label"] in used]
+    heat = [Patch(label="heat map", color=_HEAT)] if any(axes.images for axes in drawn) else []
+    return [*dots, *heat, Patch(label="object", **_OBJECT), Patch(label="lost object: no positive", **_LOST)]
+
+
+def _major(assignment: Assignment, image: int) -> Tensor:
+    """`[A]` bool: the positives that training leans on."""
+    positive = assignment.positive[image]
+    if isinstance(assignment, SampledAssignment):
+        return positive & assignment.sampled[image]
+    if isinstance(assignment, WeightedBags):
+        (owner, prior), weight = assignment.pairs().T, assignment.positive_weight.detach()
+        heaviest = weight.new_zeros(len(assignment.objects)).scatter_reduce_(0, owner, weight, "amax")
+        heavy = (weight >= _HEAVY * heaviest[owner]) & (assignment.objects.image[owner] == image)
+        return torch.zeros_like(positive).index_fill_(0, prior[heavy], True)
+    return positive
+
+
+def _draw_heat(axes: Axes, grid: Grid, assignment: HeatmapAssignment, image: int) -> None:
+    """The hottest class of each cell."""
+    objects, (rows, columns, (stride_y, stride_x), _) = assignment.objects, grid.levels[0]
+    labels = objects.labels if objects.valid is None else objects.labels[objects.valid]
+    entries = assignment.heat(max(labels.tolist(), default=0) + 1)
+    own = entries.image == image
+    heat = entries.value.new_zeros(len(grid)).scatter_reduce_(0, entries.prior[own], entries.value[own], "amax")
+    left, top = ((grid.offset - 0.5) * stride for stride in (stride_x, stride_y))
+    extent = (left, left + columns * stride_x, top + rows * stride_y, top)
+    colors = LinearSegmentedColormap.from_list("heat", [_PAPER, _HEAT])
+    axes.imshow(heat.view(rows, columns).cpu().numpy(), colors, vmin=0, vmax=1, extent=extent, interpolation="nearest")
+
+
+def _draw_dots(axes: Axes, centers: Tensor, style: dict[str, Any]) -> None:
+    if len(centers):
+        axes.plot(*np.unique(centers.cpu().numpy(), axis=0).T, **style)
 
 
 def _frame(axes: Axes, size: Sequence[int]) -> None:
     height, width = size
-    axes.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[], aspect="equal", facecolor="#f8f9fb")
+    axes.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[], aspect="equal", facecolor=_PAPER)
     for spine in axes.spines.values():
         spine.set_color("#d3d8df")
 
@@ -78,19 +135,17 @@ def _draw_lost(axes: Axes, boxes: Tensor, ringed_below: float) -> None:
     axes.plot(x, y, markeredgewidth=1.0, zorder=3, **_RING)
 
 
-def _nominal_stride(level: Level) -> int:
+def _level_styles(priors: Grid | Priors) -> list[dict[str, Any]]:
+    if priors.layout.strides is None:
+        return [_PROPOSAL] * len(priors.counts)
+    return [_dot(_nominal_stride(max(stride))) for stride in priors.layout.strides]
+
+
+def _nominal_stride(stride: float) -> int:
     """The nearest stride that has a style: torchvision's (61, 64) counts as 64."""
-    return min(_LEVELS, key=lambda stride: abs(math.log(stride / max(level.stride))))
+    return min(_LEVELS, key=lambda styled: abs(math.log(styled / stride)))
 
 
 def _dot(stride: int) -> dict[str, Any]:
     color, diameter = _LEVELS[stride]
-    return {
-        "label": f"stride {stride}",
-        "color": color,
-        "linestyle": "",
-        "marker": "o",
-        "markersize": diameter,
-        "markeredgecolor": "white",
-        "markeredgewidth": 0.35,
-    }
+    return _DOT | {"label": f"stride {stride}", "color": color, "markersize": diameter}

@@ -8,35 +8,40 @@ from typing import NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from detassign.pictures.assignment import ALARM, FAINT_INK, INK, draw_assignment, legend_handles
+from detassign.pictures.assignment import ALARM, FAINT_INK, INK, draw_assignment, image_size, legend_handles
+from detassign.pictures.captions import counts, remark
 from detassign.structures.assignment import Assignment
 from detassign.structures.grid import Grid
+from detassign.structures.priors import Priors
 
 # In inches. The layout is fixed so that dots keep their size relative to the image, however many panels there are.
-_PANEL_WIDTH, _GAP, _HEADER, _COUNTS, _TITLE_LINE = 5.6, 0.25, 1.25, 0.4, 0.21
+_PANEL_WIDTH, _GAP, _HEADING, _LEGEND, _COUNTS, _LINE = 5.6, 0.25, 0.8, 0.35, 0.4, 0.21
 _TITLE_CHARACTERS = 52
+_MOST_COLUMNS = 4  # Any more, and the captions cannot be read with the sheet as wide as a screen.
+_HANDLES_PER_COLUMN = 3
 
 
 class Panel(NamedTuple):
     """One image of an assignment."""
 
     title: str
-    grid: Grid
+    priors: Grid | Priors
     assignment: Assignment
     image: int = 0
 
 
-def draw_sheet(panels: Sequence[Panel], title: str, subtitle: str = "") -> Figure:
-    """A roughly square sheet of at least one panel, each with its counts of positives and lost objects."""
+def draw_sheet(panels: Sequence[Panel], title: str = "", subtitle: str = "") -> Figure:
+    """A sheet of at least one panel, each with its counts of positives and lost objects. Many panels make it tall."""
     if not panels:
         raise ValueError("panels is empty; expected at least one")
-    columns = math.ceil(math.sqrt(len(panels)))
+    columns = min(math.ceil(math.sqrt(len(panels))), _MOST_COLUMNS)
     rows = math.ceil(len(panels) / columns)
     titles = [textwrap.wrap(panel.title, _TITLE_CHARACTERS) for panel in panels]
-    caption = _COUNTS + _TITLE_LINE * max(map(len, titles))
-    panel_height = _PANEL_WIDTH * max(panel.grid.size[0] / panel.grid.size[1] for panel in panels)
+    caption = _COUNTS + _LINE * max(map(len, titles))
+    panel_height = _PANEL_WIDTH * max(tall / wide for tall, wide in (image_size(panel.priors) for panel in panels))
     width = columns * (_PANEL_WIDTH + _GAP) + _GAP
-    header = _HEADER + (_TITLE_LINE if columns == 1 else 0)
+    heading = _HEADING if title or subtitle else 0
+    header = heading + _LEGEND + _LINE * max(3 - columns, 0)  # A narrow sheet's legend may take several lines.
     height = header + rows * (caption + panel_height) + _GAP
 
     figure = Figure(figsize=(width, height), dpi=130, facecolor="white")
@@ -44,19 +49,19 @@ def draw_sheet(panels: Sequence[Panel], title: str, subtitle: str = "") -> Figur
         row, column = divmod(number, columns)
         left, bottom = _GAP + column * (_PANEL_WIDTH + _GAP), height - header - (row + 1) * (caption + panel_height)
         axes = figure.add_axes((left / width, bottom / height, _PANEL_WIDTH / width, panel_height / height))
-        draw_assignment(axes, panel.grid, panel.assignment, panel.image)
-        axes.set_title("\n".join(lines), loc="left", pad=20, color=INK, fontsize=12, fontweight="bold")
+        draw_assignment(axes, panel.priors, panel.assignment, panel.image)
+        # With `y` given, Matplotlib does not measure the whole panel to place the title.
+        axes.set_title("\n".join(lines), loc="left", y=1, pad=20, color=INK, fontsize=12, fontweight="bold")
         _write_counts(axes, panel)
 
     inches = figure.dpi_scale_trans
     figure.text(_GAP, height - 0.48, title, transform=inches, color=INK, fontsize=17, fontweight="bold")
-    figure.text(_GAP, height - 0.76, subtitle, transform=inches, color=FAINT_INK, fontsize=11)
-    handles = legend_handles(panel.grid for panel in panels)
+    figure.text(_GAP, height - 0.76, subtitle, transform=inches, color=FAINT_INK, fontsize=11 if columns > 1 else 9)
     figure.legend(
-        handles=handles,
-        ncols=len(handles) if columns > 1 else math.ceil(len(handles) / 2),
+        handles=legend_handles(figure.axes),
+        ncols=_HANDLES_PER_COLUMN * columns,
         loc="upper left",
-        bbox_to_anchor=(_GAP / width, 1 - 0.94 / height),
+        bbox_to_anchor=(_GAP / width, 1 - (heading + 0.14) / height),
         borderaxespad=0,
         borderpad=0,
         columnspacing=1.2,
@@ -69,14 +74,10 @@ def draw_sheet(panels: Sequence[Panel], title: str, subtitle: str = "") -> Figur
 
 
 def _write_counts(axes: Axes, panel: Panel) -> None:
-    assignment = panel.assignment
-    positives = int(assignment.positive[panel.image].sum())
-    lost = int((assignment.lost() & (assignment.objects.image == panel.image)).sum())
-    kind = "anchors" if panel.grid.layout.has_boxes else "points"
-    counts = f"{positives:,} of {len(panel.grid):,} {kind} positive"
-    if max(panel.grid.layout.shapes_per_cell) > 1:
-        counts += ", one dot a cell"
-    axes.annotate(counts, (0, 1), (0, 6), "axes fraction", "offset points", color=FAINT_INK)
+    _, priors, assignment, image = panel
+    words = ", ".join(filter(None, [counts(priors, assignment, image), remark(assignment, image)]))
+    axes.annotate(words, (0, 1), (0, 6), "axes fraction", "offset points", color=FAINT_INK)
+    lost = int((assignment.lost() & (assignment.objects.image == image)).sum())
     verdict = f"{lost} lost" if lost else "none lost"
     color, weight = (ALARM, "bold") if lost else (FAINT_INK, "normal")
     axes.annotate(verdict, (1, 1), (0, 6), "axes fraction", "offset points", color=color, weight=weight, ha="right")
