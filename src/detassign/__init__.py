@@ -1,10 +1,17 @@
 """Label assignment for object detectors: published rules behind one call, with no objects x priors matrix."""
 
+from detassign import losses
 from detassign.anchors.autoanchor import AnchorFit, AutoAnchorResult, anchor_fit, auto_anchor, evolve_anchors
 from detassign.anchors.kmeans import kmeans_anchors
 from detassign.anchors.meta_anchor import MetaAnchor
 from detassign.anchors.sizes import object_sizes
 from detassign.backends import backend, backend_for
+from detassign.datasets.dataset import Dataset
+from detassign.datasets.findings import DatasetError, Finding
+from detassign.datasets.reading import read_dataset
+from detassign.losses.criterion import Criterion
+from detassign.losses.outputs import HeadOutputs, Losses
+from detassign.losses.presets import criterion
 from detassign.proposals import proposal_priors, selective_search
 from detassign.rules.atss import ATSS
 from detassign.rules.autoassign import AutoAssign, WeightedBags
@@ -54,13 +61,19 @@ __all__ = [
     "BestShape",
     "CenterNet",
     "ClassEntries",
+    "Criterion",
+    "Dataset",
+    "DatasetError",
+    "Finding",
     "FreeAnchor",
     "Grid",
     "GuidanceAssignment",
     "GuidedAnchoring",
+    "HeadOutputs",
     "HeatmapAssignment",
     "LabelError",
     "LevelAssignment",
+    "Losses",
     "MaxIoU",
     "MetaAnchor",
     "Objects",
@@ -82,16 +95,19 @@ __all__ = [
     "backend",
     "backend_for",
     "check",
+    "criterion",
     "default_grid",
     "evolve_anchors",
     "get",
     "kmeans_anchors",
     "list_methods",
+    "losses",
     "mine_hard_negatives",
     "object_sizes",
     "ohem_joint",
     "ohem_split",
     "proposal_priors",
+    "read_dataset",
     "sample_randomly",
     "selective_search",
 ]

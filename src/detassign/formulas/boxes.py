@@ -6,10 +6,11 @@ import math
 from typing import NamedTuple
 
 from detassign.formulas.expression import Value
-from detassign.formulas.ops import atan, clamp, is_finite, maximum, minimum, sqrt, stop_gradient
+from detassign.formulas.ops import atan, clamp, exp, is_finite, maximum, minimum, sqrt, stop_gradient
 
 _LEAST_AREA = 1e-6
 _CIOU_EPS = 1e-7
+_SIOU_EPS = 1e-10
 
 
 class Point(NamedTuple):
@@ -124,6 +125,18 @@ def ciou(a: Box, b: Box) -> Value:
     offset = squared_distance(a.center, b.center) / (both.width**2 + both.height**2 + _CIOU_EPS)
     aspect = 4 / math.pi**2 * (atan(a.width / height_a) - atan(b.width / height_b)) ** 2
     return overlap - (offset + aspect * stop_gradient(aspect / (aspect - overlap + (1 + _CIOU_EPS))))
+
+
+def siou(a: Box, b: Box) -> Value:
+    """SCYLLA IoU (Gevorgyan, 2022): IoU, less penalties on the centres' offset, by its angle, and on unlike sides."""
+    x, y, both = a.center.x - b.center.x, a.center.y - b.center.y, hull(a, b)
+    angle = 2 * abs(x * y) / (x**2 + y**2 + _SIOU_EPS) - 2
+    offset = sum(
+        1 - exp(angle * (shift / (side + _SIOU_EPS)) ** 2) for shift, side in zip((x, y), both.size, strict=True)
+    )
+    sides = zip(a.size, b.size, strict=True)
+    shape = sum((1 - exp(-abs(own - other) / maximum(maximum(own, other), _SIOU_EPS))) ** 4 for own, other in sides)
+    return iou(a, b) - (offset + shape) / 2
 
 
 def squared_distance(a: Point, b: Point) -> Value:

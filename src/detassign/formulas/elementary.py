@@ -53,6 +53,12 @@ def log(x: Expr) -> Expr:
     return select(x > 0, value, select(x == 0, -math.inf, math.nan))
 
 
+def log1p(x: Expr) -> Expr:
+    """ln(1 + x) for `x` from 0 to 1, with all the digits of a small one."""
+    ratio = x / (x + 2)
+    return ratio * _series(ratio * ratio, [2 / n for n in range(1, 15, 2)])
+
+
 def atan(x: Expr) -> Expr:
     size = abs(x)
     steep, middle = size > math.tan(3 * math.pi / 8), size > math.tan(math.pi / 8)

@@ -181,6 +181,8 @@ def _promote(a: Value, b: Value, least: torch.dtype = torch.bool) -> tuple[Expr,
 
 
 def _binary(op: str, left: Value, right: Value) -> Expr:
+    if hasattr(left, "slopes") or hasattr(right, "slopes"):
+        return NotImplemented  # type: ignore[no-any-return]  # A dual number handles both.
     a, b = _promote(left, right, torch.bool if op in ("and", "or", "xor") else torch.int32)
     if a.dtype == torch.bool and op != "xor":
         for known, other in ((a, b), (b, a)):

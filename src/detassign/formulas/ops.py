@@ -8,6 +8,7 @@ from collections.abc import Callable
 import torch
 
 from detassign.formulas import elementary
+from detassign.formulas.dual import Dual
 from detassign.formulas.expression import Expr, Value, cast, select
 
 
@@ -15,24 +16,37 @@ def _traced(*values: Value) -> bool:
     return not any(isinstance(value, torch.Tensor) for value in values)
 
 
-def _unary(x: Value, traced: Callable[[Expr], Expr], eager: Callable[[torch.Tensor], torch.Tensor]) -> Value:
-    return traced(cast(x, torch.float32)) if _traced(x) else eager(x)
+def _unary(
+    x: Value,
+    traced: Callable[[Expr], Expr],
+    eager: Callable[[torch.Tensor], torch.Tensor],
+    slope: Callable[[Expr, Expr], Value] | None = None,
+) -> Value:
+    """`slope` takes the argument and the result. Without one, no gradient flows."""
+    if not _traced(x):
+        return eager(x)
+    if not isinstance(x, Dual):
+        return traced(cast(x, torch.float32))
+    result = traced(x.value)
+    return result if slope is None else x.chained(result, slope(x.value, result))
 
 
 def where(condition: Value, chosen: Value, otherwise: Value) -> Value:
+    if isinstance(chosen, Dual) or isinstance(otherwise, Dual):
+        return Dual.of(chosen).chosen_over(Dual.of(otherwise), condition)
     choose: Callable[..., Value] = select if _traced(condition, chosen, otherwise) else torch.where
     return choose(condition, chosen, otherwise)
 
 
 def minimum(a: Value, b: Value) -> Value:
     if _traced(a, b):
-        return select(b < a, b, a)
+        return where(b < a, b, a)
     return torch.minimum(a, b) if isinstance(b, torch.Tensor) else a.clamp(max=b)
 
 
 def maximum(a: Value, b: Value) -> Value:
     if _traced(a, b):
-        return select(a < b, b, a)
+        return where(a < b, b, a)
     return torch.maximum(a, b) if isinstance(b, torch.Tensor) else a.clamp(min=b)
 
 
@@ -41,19 +55,19 @@ def clamp(x: Value, low: Value, high: Value) -> Value:
 
 
 def sqrt(x: Value) -> Value:
-    return _unary(x, elementary.sqrt, torch.sqrt)
+    return _unary(x, elementary.sqrt, torch.sqrt, lambda _, root: 0.5 / root)
 
 
 def exp(x: Value) -> Value:
-    return _unary(x, elementary.exp, torch.exp)
+    return _unary(x, elementary.exp, torch.exp, lambda _, power: power)
 
 
 def log(x: Value) -> Value:
-    return _unary(x, elementary.log, torch.log)
+    return _unary(x, elementary.log, torch.log, lambda value, _: 1 / value)
 
 
 def atan(x: Value) -> Value:
-    return _unary(x, elementary.atan, torch.atan)
+    return _unary(x, elementary.atan, torch.atan, lambda value, _: 1 / (1 + value * value))
 
 
 def floor(x: Value) -> Value:
@@ -75,7 +89,11 @@ def round_to_even(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    return _unary(x, lambda logit: 1 / (1 + elementary.exp(-logit)), torch.sigmoid)
+    def traced(logit: Expr) -> Expr:
+        small = elementary.exp(-abs(logit))  # The same as in `softplus`, so a loss computes it once.
+        return select(logit < 0, small, 1.0) / (1 + small)
+
+    return _unary(x, traced, torch.sigmoid, lambda _, p: p * (1 - p))
 
 
 def is_finite(x: Value) -> Value:
@@ -96,9 +114,6 @@ def softplus(x: Value) -> Value:
     """ln(1 + e^x), which is the cross-entropy of a logit `x` against 0."""
 
     def traced(logit: Expr) -> Value:
-        small = exp(-abs(logit))
-        rounded = 1 + small
-        # The last factor undoes the rounding of the sum, which would swamp a small term.
-        return maximum(logit, 0) + where(rounded == 1, small, log(rounded) * (small / (rounded - 1)))
+        return maximum(logit, 0) + elementary.log1p(exp(-abs(logit)))
 
-    return _unary(x, traced, torch.nn.functional.softplus)
+    return _unary(x, traced, torch.nn.functional.softplus, lambda logit, _: sigmoid(logit))

@@ -10,6 +10,7 @@ from detassign.steps.finish import finish
 from detassign.steps.pair import finite
 from detassign.steps.scene import Scene
 from detassign.steps.search import nearest_per_level, touching
+from detassign.structures.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,13 @@ class ATSS(AnchorRule):
         self._check_number("least_depth")
         self._check_choice("rivals", ("claimants", "all"))
         self._check_choice("quality", ("centerness", "predicted_iou", "one"))
+
+    @property
+    def reads_predictions(self) -> bool:
+        return self.quality == "predicted_iou"
+
+    def most_positives(self, layout: Layout) -> int | None:
+        return self.topk * len(layout.shapes_per_cell)
 
     def recipe(self, scene: Scene) -> None:
         pair = scene.pair

@@ -25,7 +25,9 @@ _TINY = 1e-12
 
 
 class WeightedBags(PairAssignment):
-    """Every pair of a prior and an object that contains it. `matched` shows the smallest such object.
+    """Every pair of a prior and an object that contains it, and the pairs of the fallback.
+
+    `matched` shows a prior's smallest object, and prefers those that contain it.
 
     The first three attributes are `[P]`, in the order of `pairs()`, and carry gradients.
 
@@ -84,14 +86,14 @@ class AutoAssign(nn.Module, Rule):
         """The call of every `Rule`."""
         return Rule.__call__(self, *args, **kwargs)
 
-    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: int | None) -> WeightedBags:
+    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> WeightedBags:
         objects, predictions = batch.objects, batch.predictions
         if predictions.classes > self.num_classes:
             raise ValueError(f"the head has {predictions.classes} classes: pass that to AutoAssign as num_classes")
         if self.center_mean.device != batch.device:
             raise ValueError(f"AutoAssign is on device {self.center_mean.device}; move it to {batch.device} with .to()")
         gaussian = {"center_mean": self.center_mean.detach(), "center_sigma": self.center_sigma.detach()}
-        bags = list_bags(AutoAssignBags(self.fallback_topk), batch.extended(**gaussian), "recipe")
+        bags = list_bags(AutoAssignBags(self.fallback_topk), batch.extended(0, **gaussian), "recipe")
         owner, prior = bags.object, bags.prior
         image, label = objects.image[owner].long(), objects.labels[owner].long()
         true = Box(*objects.boxes.detach().float()[owner].unbind(1))

@@ -6,11 +6,13 @@ from numbers import Integral, Real
 
 import torch
 
+from detassign.steps.pairs import Pairs
 from detassign.steps.runner import run
 from detassign.steps.scene import Scene
 from detassign.structures.assignment import Assignment
 from detassign.structures.batch import Batch
 from detassign.structures.grid import Grid
+from detassign.structures.layout import Layout
 from detassign.structures.objects import Objects
 from detassign.structures.predictions import Predictions
 from detassign.structures.priors import Priors
@@ -28,7 +30,7 @@ class Rule:
         predictions: Predictions | None = None,
         *,
         generator: torch.Generator | None = None,
-        epoch: int | None = None,
+        epoch: float | None = None,
     ) -> Assignment:
         """Assigns one batch. `predictions`, `generator` and `epoch` matter only to the rules that read them.
 
@@ -38,7 +40,7 @@ class Rule:
         """
         return self.assign(Batch(priors, objects, predictions), generator, epoch)
 
-    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: int | None) -> Assignment:
+    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> Assignment:
         """Runs the recipe. A rule with a warm-up, or with steps in plain PyTorch, overrides this."""
         outputs = run(self, batch)
         return Assignment(outputs["matched"], batch.objects, outputs.get("quality"))
@@ -46,6 +48,24 @@ class Rule:
     def recipe(self, scene: Scene) -> None:
         """The rule's steps. It is traced once, so it can branch on parameters but not on data."""
         raise NotImplementedError(f"{type(self).__name__} must define recipe or assign")
+
+    # What a criterion asks, to save work. The defaults are right for any rule.
+
+    def core(self, epoch: float | None) -> "Rule":
+        """The rule that matches at this epoch: a warm-up, or the rule inside a sampler."""
+        return self
+
+    @property
+    def reads_predictions(self) -> bool:
+        return True
+
+    def window(self, scene: Scene) -> Pairs | None:
+        """The pairs whose predicted boxes the recipe reads, unless it may read any."""
+        return None
+
+    def most_positives(self, layout: Layout) -> int | None:
+        """A batch has no more positives than this for each of its objects, if there is such a number."""
+        return None
 
     def _check_number(self, *names: str, low: float = 0, high: float = math.inf, optional: bool = False) -> None:
         for name in names:

@@ -15,6 +15,7 @@ from detassign.steps.scene import Scene
 from detassign.steps.search import home_cell, predictions_reaching
 from detassign.structures.assignment import Assignment
 from detassign.structures.batch import Batch
+from detassign.structures.layout import Layout
 from detassign.structures.shared_priors import PairAssignment
 
 
@@ -51,7 +52,7 @@ class BestShape(Rule):
         self._check_choice("extra_levels", ("all", "best"))
         self._check_choice("match_shape_of", ("anchor", "prediction"))
 
-    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: int | None) -> Assignment:
+    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> Assignment:
         if not self.share:
             return super().assign(batch, generator, epoch)
         outputs = run(self, batch)
@@ -59,11 +60,20 @@ class BestShape(Rule):
             outputs["matched"], batch.objects, outputs.get("quality"), outputs["prior"], outputs["count"]
         )
 
+    @property
+    def reads_predictions(self) -> bool:
+        return self.ignore_iou is not None or self.rescore or self.match_shape_of == "prediction"
+
+    def most_positives(self, layout: Layout) -> int | None:
+        return 1 if self.extra_iou is None else sum(layout.shapes_per_cell)
+
     def recipe(self, scene: Scene) -> None:
         pair = scene.pair
         home = home_cell(scene)
         if self.ignore_iou is not None or self.rescore:
             home = home.where(finite(*pair.predicted))
+        if self.ignore_iou is not None and self.ignore_min_score is not None:
+            home = home.where(finite(pair.score))
         fit = shape_iou(pair.object.size, pair.shape if self.match_shape_of == "anchor" else pair.predicted.size)
         taken = home.top(1, by=fit)
         if self.extra_iou is not None:

@@ -82,8 +82,12 @@ class CenterNet(Rule):
         self._check_number("min_overlap", high=1)
         self._check_choice("radius_formula", ("corrected", "original"))
 
-    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: int | None) -> HeatmapAssignment:
+    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> HeatmapAssignment:
         return HeatmapAssignment(self, batch, run(self, batch))
+
+    @property
+    def reads_predictions(self) -> bool:
+        return False
 
     def recipe(self, scene: Scene) -> None:
         box, cell, radius = self._place(scene.pair)

@@ -52,6 +52,10 @@ class FCOS(Rule):
             self._refuse("size_ranges", "a (low, high) for each level, with low below high")
         object.__setattr__(self, "size_ranges", ranges)
 
+    @property
+    def reads_predictions(self) -> bool:
+        return False
+
     def recipe(self, scene: Scene) -> None:
         pair = scene.pair
         box, point = pair.object, pair.center

@@ -58,8 +58,12 @@ class FreeAnchor(Rule):
         self._check_count("bag_size")
         self._check_number("iou_threshold", high=1)
 
-    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: int | None) -> AnchorBags:
+    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> AnchorBags:
         return AnchorBags(self, batch, run(self, batch))
+
+    @property
+    def reads_predictions(self) -> bool:
+        return False
 
     def recipe(self, scene: Scene) -> None:
         pair = scene.pair

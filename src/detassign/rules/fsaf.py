@@ -67,7 +67,7 @@ class FSAF(Rule):
         self._check_number("core_scale", "shadow_scale", "focal_gamma")
         self._check_number("min_cover", "focal_alpha", high=1)
 
-    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: int | None) -> LevelAssignment:
+    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> LevelAssignment:
         return LevelAssignment(batch, run(self, batch))
 
     def recipe(self, scene: Scene) -> None:

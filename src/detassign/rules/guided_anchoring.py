@@ -7,9 +7,9 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from detassign.formulas.boxes import Box, Point, shape_iou
+from detassign.formulas.boxes import Box, Point
 from detassign.formulas.expression import Value
-from detassign.formulas.ops import maximum, round_to_even, where
+from detassign.formulas.ops import clamp, maximum, minimum, round_to_even, where
 from detassign.rules.max_iou import MaxIoU
 from detassign.steps.finish import left_out
 from detassign.steps.pair import Pair
@@ -80,7 +80,7 @@ class GuidedAnchoring(MaxIoU):
             self._refuse("aspect_ratios", "one to eight positive numbers")
         object.__setattr__(self, "aspect_ratios", tuple(map(float, self.aspect_ratios)))
 
-    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: int | None) -> GuidanceAssignment:
+    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> GuidanceAssignment:
         return GuidanceAssignment(batch.objects, run(self, batch))
 
     def guided_anchors(self, grid: Grid, shape: Tensor, location: Tensor | None = None, least: float = 0.01) -> Priors:
@@ -124,17 +124,31 @@ class GuidedAnchoring(MaxIoU):
         last = Point(inset * box.x1 + (1 - inset) * box.x2, inset * box.y1 + (1 - inset) * box.y2)
         return in_cells(scene, *(Point(*map(round_to_even, pair.in_cells(corner))) for corner in (first, last)))
 
-    def _trials(self, pair: Pair) -> list[Point]:
-        sides = [self.base_scale * 2 ** (n / self.scales_per_octave) for n in range(self.scales_per_octave)]
-        tall = [math.sqrt(ratio) for ratio in self.aspect_ratios]
-        return [Point(pair.stride.x * (side / t), pair.stride.y * (side * t)) for side in sides for t in tall]
+    def _sides(self) -> list[float]:
+        return [self.base_scale * 2 ** (n / self.scales_per_octave) for n in range(self.scales_per_octave)]
+
+    def _trials(self, pair: Pair, side: float) -> list[Point]:
+        return [Point(pair.stride.x * (side / t), pair.stride.y * (side * t)) for t in map(math.sqrt, self.aspect_ratios)]
 
     def _anchor(self, pair: Pair) -> Box:
         return Box.around(pair.center, pair.stride.times(self.base_scale / 2))
 
     def _overlap(self, pair: Pair) -> Value:
-        offset = Point(pair.center.x - pair.object.center.x, pair.center.y - pair.object.center.y)
-        return reduce(maximum, [shape_iou(pair.object.size, trial, offset) for trial in self._trials(pair)])
+        """The trials of one side share one area, so that rounding splits no tie between them."""
+        size = pair.object.size
+        apart = Point(*(abs(own - other) for own, other in zip(pair.center, pair.object.center, strict=True)))
+
+        def shared(trial: Point, area: Value) -> Value:
+            x, y = (clamp((a + b) / 2 - gap, 0, minimum(a, b)) for a, b, gap in zip(size, trial, apart, strict=True))
+            return where((x == trial.x) & (y == trial.y), area, x * y)
+
+        def best(side: float) -> Value:
+            area = pair.stride.x * pair.stride.y * side**2
+            most = reduce(maximum, [shared(trial, area) for trial in self._trials(pair, side)])
+            return most / (pair.object.area + area - most)
+
+        return reduce(maximum, map(best, self._sides()))
 
     def _reaching(self, scene: Scene, least: Value) -> Pairs:
-        return anchors_reaching(scene, scene.pair.object, least, shapes=self._trials(scene.pair))
+        shapes = [trial for side in self._sides() for trial in self._trials(scene.pair, side)]
+        return anchors_reaching(scene, scene.pair.object, least, shapes=shapes)

@@ -52,6 +52,10 @@ class MaxIoU(AnchorRule):
         self._check_number("ignore_below_iou", high=self.negative_iou)
         self._check_choice("low_quality", ("none", "own_best", "claim", "claim_first"))
 
+    @property
+    def reads_predictions(self) -> bool:
+        return False
+
     def recipe(self, scene: Scene) -> None:
         anchor = self._anchor(scene.pair)
         self._remove_outside(scene, anchor)

@@ -69,7 +69,7 @@ class OTA(Rule):
         self._check_number("iou_weight", "focal_gamma")
         self._check_number("focal_alpha", high=1)
 
-    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: int | None) -> TransportAssignment:
+    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> TransportAssignment:
         table = run(self, batch, "problem")
         images, priors = batch.objects.batch_size, batch.priors.count
         image = batch.objects.image.long().clamp(0, images - 1)

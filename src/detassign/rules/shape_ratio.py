@@ -7,7 +7,7 @@ import torch
 
 from detassign.formulas.boxes import Point, ciou, size_ratio
 from detassign.formulas.expression import Value
-from detassign.formulas.ops import floor, maximum, where
+from detassign.formulas.ops import floor, maximum, to_index, where
 from detassign.rules.base import Rule
 from detassign.steps.finish import finish
 from detassign.steps.pair import finite
@@ -43,11 +43,15 @@ class ShapeRatio(Rule):
         self._check_number("neighbour_reach", high=1)
         self._check_choice("conflict", ("last", "max"))
 
-    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: int | None) -> PairAssignment:
+    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> PairAssignment:
         outputs = run(self, batch)
         return PairAssignment(
             outputs["matched"], batch.objects, outputs.get("quality"), outputs["prior"], outputs["count"]
         )
+
+    @property
+    def reads_predictions(self) -> bool:
+        return self.conflict == "max"
 
     def recipe(self, scene: Scene) -> None:
         pair = scene.pair
@@ -70,8 +74,10 @@ def fitting_neighbours(scene: Scene, max_ratio: float, reach: float) -> tuple[Pa
         """Whether a centre this many cells from an edge of the map has a neighbour towards it."""
         return where((distance - floor(distance) < reach) & (distance > 1), 1, 0)
 
-    first = Point(*(own - is_close(at) for own, at in zip(home, center, strict=True)))
-    last = Point(*(own + is_close(count - at) for own, at, count in zip(home, center, pair.cells, strict=True)))
+    # Cells beyond the map are moved onto it, so a centre off the map has no neighbour further in.
+    axes = list(zip(center, pair.cells, strict=True))
+    first = Point(*(to_index(floor(at) - is_close(at), 0, count - 1) for at, count in axes))
+    last = Point(*(to_index(floor(at) + is_close(count - at), 0, count - 1) for at, count in axes))
     across, down = pair.position.x - home.x, pair.position.y - home.y
     fitting = in_cells(scene, first, last).where(size_ratio(pair.object.size, pair.shape) < max_ratio)
     order = where(across != 0, 2 + across, where(down != 0, 3 + down, 0.0))

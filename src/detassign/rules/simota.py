@@ -9,6 +9,7 @@ from detassign.rules.pool_cost import PoolRule
 from detassign.steps.finish import finish
 from detassign.steps.scene import Scene
 from detassign.steps.search import center_square, centered_in
+from detassign.structures.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,9 @@ class SimOTA(PoolRule):
         super().__post_init__()
         self._check_choice("candidates", ("center", "box_or_center"))
         self._check_positive("center_radius")
+
+    def most_positives(self, layout: Layout) -> int | None:
+        return self.iou_topk
 
     def recipe(self, scene: Scene) -> None:
         pair = scene.pair

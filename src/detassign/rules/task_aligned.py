@@ -8,8 +8,10 @@ from detassign.formulas.ops import maximum, where
 from detassign.rules.warmup import WarmsUp
 from detassign.steps.finish import finish
 from detassign.steps.pair import Pair
+from detassign.steps.pairs import Pairs
 from detassign.steps.scene import Scene
 from detassign.steps.search import centered_in, touching
+from detassign.structures.layout import Layout
 
 # The peer's guard. Early in training alignments are this small, so it shapes the targets.
 _EPS = 1e-9
@@ -52,18 +54,27 @@ class TaskAligned(WarmsUp):
         self._check_number("alpha", "beta")
         self._check_number("enlarge_below", "enlarge_to", optional=True)
 
+    def most_positives(self, layout: Layout) -> int | None:
+        return min(self.topk, self.final_topk or self.topk)
+
+    def window(self, scene: Scene) -> Pairs | None:
+        return self._inside(scene) if self.rivals == "containing" else None
+
     def recipe(self, scene: Scene) -> None:
         pair = scene.pair
         overlap = maximum((ciou if self.overlap == "ciou" else iou)(pair.object, pair.predicted), 0)
         alignment = pair.score**self.alpha * overlap**self.beta
 
-        inside = centered_in(scene, self._enlarged(pair), margin=_EPS)
+        inside = self._inside(scene)
         claims = inside.where(alignment > 0).top(self.topk, by=alignment)
         rivals = inside if self.rivals == "containing" else touching(scene, pair.predicted)
         held = claims.settle(by=overlap, rivals=rivals.where(alignment >= 0))
         if self.final_topk not in (None, self.topk):
             held = rivals.where(held.holds, selective=True).top(self.final_topk or 1, by=alignment).best_object()
         finish(held, quality=alignment * held.max(overlap) / (held.max(alignment) + _EPS))
+
+    def _inside(self, scene: Scene) -> Pairs:
+        return centered_in(scene, self._enlarged(scene.pair), margin=_EPS)
 
     def _enlarged(self, pair: Pair) -> Box:
         if self.enlarge_below == 0:

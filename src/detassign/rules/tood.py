@@ -7,6 +7,7 @@ from detassign.rules.warmup import WarmsUp
 from detassign.steps.finish import finish
 from detassign.steps.scene import Scene
 from detassign.steps.search import centered_in, touching
+from detassign.structures.layout import Layout
 
 _LEAST_DEPTH = 0.01
 _EPS = 1e-7  # The peer's guard. Early in training alignments are this small, so it shapes the targets.
@@ -35,6 +36,9 @@ class TOOD(WarmsUp):
         self._check_count("topk")
         self._check_number("alpha")
         self._check_positive("beta")
+
+    def most_positives(self, layout: Layout) -> int | None:
+        return self.topk
 
     def recipe(self, scene: Scene) -> None:
         pair = scene.pair

@@ -21,10 +21,13 @@ class WarmsUp(Rule):
         if not isinstance(self.warmup, Rule) and (self.warmup is not None or self.warmup_epochs):
             self._refuse("warmup", "the rule to use for the first warmup_epochs")
 
-    def is_warming_up(self, epoch: int | None) -> bool:
+    def is_warming_up(self, epoch: float | None) -> bool:
         return epoch is not None and epoch < self.warmup_epochs
 
-    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: int | None) -> Assignment:
+    def core(self, epoch: float | None) -> Rule:
+        return self.warmup.core(epoch) if self.warmup is not None and self.is_warming_up(epoch) else self
+
+    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> Assignment:
         if self.warmup is not None and self.is_warming_up(epoch):
             return self.warmup.assign(batch, generator, epoch)
         return super().assign(batch, generator, epoch)

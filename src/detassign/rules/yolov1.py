@@ -8,6 +8,7 @@ from detassign.rules.base import Rule
 from detassign.steps.finish import finish
 from detassign.steps.scene import Scene
 from detassign.steps.search import home_cell
+from detassign.structures.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,9 @@ class YOLOv1(Rule):
 
     def __post_init__(self) -> None:
         self._check_number("min_relative_size", high=1)
+
+    def most_positives(self, layout: Layout) -> int | None:
+        return 1
 
     def recipe(self, scene: Scene) -> None:
         pair = scene.pair

@@ -39,7 +39,7 @@ class YOLOv7(PoolRule):
         self._check_number("max_ratio", low=1)
         self._check_number("neighbour_reach", high=1)
 
-    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: int | None) -> PairAssignment:
+    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> PairAssignment:
         outputs = run(self, batch)
         halves = ("prior", "prior"), ("count", "disputed"), ("claimant", "winner")
         prior, count, owner = (torch.cat([outputs[first], outputs[second]], 1) for first, second in halves)

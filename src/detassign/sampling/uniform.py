@@ -71,7 +71,10 @@ class Sampled(Rule):
         self._check_number("positive_fraction", high=1)
         self._check_number("max_negatives_per_positive", optional=True)
 
-    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: int | None) -> SampledAssignment:
+    def core(self, epoch: float | None) -> Rule:
+        return self.rule.core(epoch)
+
+    def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> SampledAssignment:
         assignment = self.rule.assign(batch, generator, epoch)
         return sample_randomly(
             assignment, self.size, self.positive_fraction, self.max_negatives_per_positive, generator=generator

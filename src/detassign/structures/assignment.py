@@ -1,5 +1,6 @@
 """What a rule returns."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -7,6 +8,7 @@ from detassign.structures.objects import Objects
 
 BACKGROUND = -1
 IGNORED = -2
+_SPARE_COUNTS = 4096
 
 
 class Assignment:
@@ -65,8 +67,16 @@ class Assignment:
 
     def positives_per_object(self) -> Tensor:
         """`[N]` int64."""
-        counts = torch.zeros(len(self.objects) + 1, dtype=torch.int64, device=self.matched.device)
-        return counts.index_add_(0, self._rows(), self.positive.flatten().long())[1:]
+        matched, objects = self.matched.flatten(), len(self.objects)
+        if matched.device.type == "cpu" and not torch.compiler.is_compiling():
+            owners = matched.numpy()
+            return torch.from_numpy(np.bincount(owners[owners >= 0], minlength=objects))
+        # The other priors are counted too, in many places: in one, a GPU's threads would queue for it.
+        spare = torch.arange(len(matched), dtype=matched.dtype, device=matched.device) % _SPARE_COUNTS + objects
+        counts = torch.zeros(objects + _SPARE_COUNTS, dtype=torch.int64, device=matched.device)
+        return counts.index_add_(
+            0, torch.where(matched >= 0, matched, spare), counts.new_ones(()).expand(len(matched))
+        )[:objects]
 
     def lost(self) -> Tensor:
         """`[N]` bool: the objects that no prior learns. Padding rows are not objects, so they are not lost."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,15 +69,18 @@ class Kernels:
                 yield launch.kernel, programs, [*args, *(offsets[number] for number in scratch), block]
 
     def __call__(self, tensors: list[Tensor], values: tuple[int, ...]) -> None:
-        device = tensors[0].device
-        if device.type != "cuda" and not INTERPRETED:
-            raise ValueError(
-                f"the triton backend needs tensors on a CUDA device, not on {device}; "
-                "to interpret its kernels on a CPU, start Python with TRITON_INTERPRET=1"
-            )
-        with np.errstate(all="ignore") if INTERPRETED else torch.cuda.device(device):
+        with launching(tensors[0].device):
             for kernel, programs, args in self.calls(tensors, values, BLOCKS):
                 kernel[(programs,)](*args, **OPTIONS)
+
+
+def launching(device: torch.device) -> AbstractContextManager[object]:
+    if device.type != "cuda" and not INTERPRETED:
+        raise ValueError(
+            f"the triton backend needs tensors on a CUDA device, not on {device}; "
+            "to interpret its kernels on a CPU, start Python with TRITON_INTERPRET=1"
+        )
+    return np.errstate(all="ignore") if INTERPRETED else torch.cuda.device(device)
 
 
 def build(plan: Plan) -> Program:

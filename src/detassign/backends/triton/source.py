@@ -132,7 +132,7 @@ class Launch:
 class _Function:
     """The text of one function, with the formulas that already have a name in it."""
 
-    def __init__(self, launch: Launch, header: str) -> None:
+    def __init__(self, launch: Launch | None, header: str) -> None:
         self._launch, self._lines, self.depth = launch, [header], 1
         self._known: dict[Expr, str] = {}
 
@@ -149,8 +149,12 @@ class _Function:
         return self._known[root]
 
     def fold(self, write: Write) -> None:
-        base, offset = self._launch.element(write.target, [self.value(index) for index in write.target.args])
+        base, offset = self._element(write.target)
         self.line(_FOLDS[write.fold].format(base=base, offset=offset, value=self.value(write.value), k=write.k))
+
+    def _element(self, load: Expr) -> tuple[str, str]:
+        assert self._launch is not None
+        return self._launch.element(load, [self.value(index) for index in load.args])
 
     def _name(self, code: str) -> str:
         name = f"v{len(self._lines)}"
@@ -166,7 +170,7 @@ class _Function:
             return self._over_classes(expr)
         args = [self._known[arg] for arg in expr.args]
         if expr.op == "load":
-            base, offset = self._launch.element(expr, args)
+            base, offset = self._element(expr)
             return self._name(f"tl.load({base} + {offset}, mask=live, other=0).to({_TYPES[expr.dtype]})")
         return self._name(_OPERATIONS[expr.op].format(*args, type=_TYPES[expr.dtype]))
 
@@ -186,6 +190,13 @@ class _Function:
         self.depth -= 1
         self._known = outside
         return total
+
+
+def device_function(formula: Expr, variables: Sequence[Expr]) -> Any:
+    """A formula without loads, as a function that a kernel can take."""
+    function = _Function(None, f"@triton.jit\ndef launch({', '.join(variable.detail for variable in variables)}):")
+    function.line(f"return {function.value(formula)}")
+    return _load(f"{_HEADER}\n\n{function.text()}")
 
 
 def _literal(number: float) -> str:

@@ -1,0 +1,57 @@
+"""Losses computed from the sparse assignment: terms, box coders, and the criteria that combine them."""
+
+from detassign.losses.box_terms import L1, BoxTerm, CIoU, GIoU, IoU, LogIoU, SIoU, SmoothL1, distribution_focal
+from detassign.losses.class_terms import BCE, ClassTerm, Focal, PenaltyReducedFocal, QualityFocal, Varifocal
+from detassign.losses.coders import AnchorOffsets, CellOffsets, Coder, Corners, Deltas, DistanceBins, Distances
+from detassign.losses.criteria.bags import AutoAssignLoss, FreeAnchorLoss
+from detassign.losses.criteria.centernet import CenterNetLoss
+from detassign.losses.criteria.darknet import YOLOv1Loss, YOLOv2Loss, YOLOv3Loss
+from detassign.losses.criteria.guided_anchoring import GuidedAnchoringLoss
+from detassign.losses.criteria.objectness import YOLOv5Loss, YOLOXLoss
+from detassign.losses.criteria.one_stage import OneStageLoss
+from detassign.losses.criteria.sampled import SampledLoss
+from detassign.losses.criteria.task_aligned import TaskAlignedLoss
+from detassign.losses.outputs import Channels
+from detassign.losses.sums import centerness_targets, class_loss, objectness_loss, softmax_loss
+
+__all__ = [
+    "BCE",
+    "L1",
+    "AnchorOffsets",
+    "AutoAssignLoss",
+    "BoxTerm",
+    "CIoU",
+    "CellOffsets",
+    "CenterNetLoss",
+    "Channels",
+    "ClassTerm",
+    "Coder",
+    "Corners",
+    "Deltas",
+    "DistanceBins",
+    "Distances",
+    "Focal",
+    "FreeAnchorLoss",
+    "GIoU",
+    "GuidedAnchoringLoss",
+    "IoU",
+    "LogIoU",
+    "OneStageLoss",
+    "PenaltyReducedFocal",
+    "QualityFocal",
+    "SIoU",
+    "SampledLoss",
+    "SmoothL1",
+    "TaskAlignedLoss",
+    "Varifocal",
+    "YOLOXLoss",
+    "YOLOv1Loss",
+    "YOLOv2Loss",
+    "YOLOv3Loss",
+    "YOLOv5Loss",
+    "centerness_targets",
+    "class_loss",
+    "distribution_focal",
+    "objectness_loss",
+    "softmax_loss",
+]

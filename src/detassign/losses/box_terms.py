@@ -1,0 +1,125 @@
+"""Losses of a predicted box. The overlaps are the formulas that the rules select by."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from detassign.formulas.boxes import Box, ciou, giou, iou, siou
+from detassign.formulas.expression import Value
+from detassign.formulas.ops import log, maximum, where
+from detassign.losses.coders import Coder, Place
+from detassign.losses.fused import fused
+from detassign.losses.settings import Checked
+from detassign.structures.checks import FLOATS, check_tensor, widened
+
+
+@dataclass(frozen=True)
+class BoxTerm(Checked, ABC):
+    """Call it on two `[..., 4]` tensors for a loss of shape `[...]`."""
+
+    def __call__(self, predicted: Tensor, target: Tensor) -> Tensor:
+        check_tensor("predicted", predicted, (*predicted.shape[:-1], 4), FLOATS)
+        check_tensor("target", target, predicted.shape, FLOATS, predicted)
+        rows = (widened(boxes).reshape(-1, 4) for boxes in (predicted, target))
+        return fused(type(self).formula, self, *rows).view(predicted.shape[:-1])
+
+    @abstractmethod
+    def formula(self, predicted: Sequence[Value], target: Sequence[Value]) -> Value: ...
+
+    @abstractmethod
+    def through(self, coder: Coder, code: Sequence[Value], place: Place, target: Box) -> Value:
+        """The formula for a head's outputs, and the box that they should mean."""
+
+
+@dataclass(frozen=True)
+class SmoothL1(BoxTerm):
+    """The sum of the four errors' sizes, made quadratic below `beta`. A criterion compares the coder's numbers."""
+
+    beta: float = 1.0
+
+    def formula(self, predicted: Sequence[Value], target: Sequence[Value]) -> Value:
+        return sum(smooth_l1(got - wanted, self.beta) for got, wanted in zip(predicted, target, strict=True))
+
+    def through(self, coder: Coder, code: Sequence[Value], place: Place, target: Box) -> Value:
+        return self.formula(code, coder.code(target, place))
+
+
+@dataclass(frozen=True)
+class L1(SmoothL1):
+    """The sum of the four errors' sizes."""
+
+    beta: float = 0.0
+
+
+def smooth_l1(error: Value, beta: float) -> Value:
+    size = abs(error)
+    return where(size < beta, size**2 / (2 * beta), size - beta / 2) if beta else size
+
+
+@dataclass(frozen=True)
+class OverlapTerm(BoxTerm):
+    """A term that compares corners."""
+
+    def through(self, coder: Coder, code: Sequence[Value], place: Place, target: Box) -> Value:
+        return self.formula(coder.box(code, place), target)
+
+
+@dataclass(frozen=True)
+class IoU(OverlapTerm):
+    """`1 - IoU ** power`. YOLOX has a power of 2.
+
+    >>> IoU()(torch.tensor([0.0, 0, 10, 5]), torch.tensor([0.0, 0, 10, 10]))
+    tensor(0.5000)
+    """
+
+    power: float = 1.0
+
+    def formula(self, predicted: Sequence[Value], target: Sequence[Value]) -> Value:
+        return 1 - iou(Box(*predicted), Box(*target)) ** self.power
+
+
+@dataclass(frozen=True)
+class LogIoU(OverlapTerm):
+    """`-ln IoU`, of an IoU of 1e-6 at least."""
+
+    def formula(self, predicted: Sequence[Value], target: Sequence[Value]) -> Value:
+        return -log(maximum(iou(Box(*predicted), Box(*target)), 1e-6))
+
+
+@dataclass(frozen=True)
+class GIoU(OverlapTerm):
+    """`1 - GIoU`."""
+
+    def formula(self, predicted: Sequence[Value], target: Sequence[Value]) -> Value:
+        return 1 - giou(Box(*predicted), Box(*target))
+
+
+@dataclass(frozen=True)
+class CIoU(OverlapTerm):
+    """`1 - CIoU`."""
+
+    def formula(self, predicted: Sequence[Value], target: Sequence[Value]) -> Value:
+        return 1 - ciou(Box(*predicted), Box(*target))
+
+
+@dataclass(frozen=True)
+class SIoU(OverlapTerm):
+    """`1 - SIoU`."""
+
+    def formula(self, predicted: Sequence[Value], target: Sequence[Value]) -> Value:
+        return 1 - siou(Box(*predicted), Box(*target))
+
+
+def distribution_focal(logits: Tensor, distances: Tensor) -> Tensor:
+    """`[...]`: the mean over four sides of the cross-entropy of `[..., 4 * bins]` logits (Li et al., 2020).
+
+    The `[..., 4]` `distances` are in bins. Each is cut to their range and shared between the two bins around it.
+    """
+    check_tensor("distances", distances, (*logits.shape[:-1], 4), FLOATS, logits)
+    logs = torch.unflatten(widened(logits), -1, (4, logits.shape[-1] // 4)).log_softmax(-1)
+    distances = distances[..., None].clamp(0, logs.shape[-1] - 1.01)
+    steps = torch.arange(logs.shape[-1], dtype=logs.dtype, device=logs.device)
+    return (logs * (distances - steps).abs().sub(1).clamp(max=0)).sum((-2, -1)) / 4

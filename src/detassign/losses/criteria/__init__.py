@@ -1,0 +1,1 @@
+"""The published losses: one file for each family, in which a rule and terms meet."""

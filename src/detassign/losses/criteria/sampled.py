@@ -1,0 +1,91 @@
+"""The detectors that train on a part of their priors: the R-CNNs' two stages, and SSD."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from detassign.losses.box_terms import BoxTerm, SmoothL1
+from detassign.losses.criterion import Criterion
+from detassign.losses.outputs import Channels, HeadOutputs
+from detassign.losses.positives import trained_on
+from detassign.losses.step import Step
+from detassign.losses.sums import objectness_loss, softmax_sums
+from detassign.sampling.mining import mine_hard_negatives
+from detassign.sampling.ranking import count
+from detassign.structures.checks import widened
+
+Normaliser = Literal["sampled", "sampled_floored", "positives", "positives_floored"]
+
+
+@dataclass(eq=False, kw_only=True)
+class SampledLoss(Criterion):
+    """Cross-entropy over the priors that a sampler or mining keeps, and a box term over their positives.
+
+    `regression` may also be `[B, A, C, 4]`, a box for each class, or `[B, A, C + 1, 4]` with an unused first row.
+
+    Attributes:
+        background: Its column in the softmax over `logits`. With `None` there are no classes, only `objectness` (RPN).
+        normaliser: The number of priors `"sampled"`, or of `"positives"`. With `_floored`, an image counts as having a
+            positive, and a negative, at least (MMDetection).
+        negatives_per_positive: Mines this many background priors of highest loss for each positive (SSD).
+    """
+
+    box_term: BoxTerm = SmoothL1()
+    class_weight: float = 1.0
+    box_weight: float = 1.0
+    background: Literal["first", "last"] | None = "last"
+    normaliser: Normaliser = "sampled"
+    negatives_per_positive: float | None = None
+
+    _scanned = ()
+
+    def channels(self, num_classes: int) -> Channels:
+        return Channels(
+            0 if self.background is None else num_classes + 1, self.coder.channels, int(self.background is None)
+        )
+
+    def scores(self, outputs: HeadOutputs) -> Tensor:
+        if self.background is None:
+            assert outputs.objectness is not None
+            return widened(outputs.objectness).sigmoid()[..., None]
+        assert outputs.logits is not None
+        scores = widened(outputs.logits).softmax(2)
+        return scores[..., 1:] if self.background == "first" else scores[..., :-1]
+
+    @property
+    def _background_column(self) -> int | None:
+        return None if self.background is None else 0 if self.background == "first" else -1
+
+    def _last_axes(self, outputs: HeadOutputs) -> tuple[tuple[int | str, ...], ...]:
+        if (
+            self.background is None
+            or not isinstance(outputs.logits, Tensor)
+            or getattr(outputs.regression, "ndim", 3) != 4
+        ):
+            return super()._last_axes(outputs)
+        columns = outputs.logits.shape[-1]
+        rows = columns if self.background == "first" and outputs.regression.shape[2] == columns else columns - 1
+        return ("C",), (rows, self.coder.channels), ()
+
+    def _terms(self, step: Step) -> dict[str, Tensor]:
+        assignment = step.assignment
+        if self.background is None:
+            losses = objectness_loss(step.objectness, assignment.positive)
+        else:
+            losses = softmax_sums(step.logits, assignment, step.positives, self.background)
+        kept = trained_on(assignment)
+        if self.negatives_per_positive is not None:
+            kept = kept & mine_hard_negatives(assignment, losses, self.negatives_per_positive).sampled
+        total = self._averaged(normaliser_of(step, kept, self.normaliser))[0].clamp(min=1)
+        return {
+            "class": torch.where(kept, losses, 0).sum() * self.class_weight / total,
+            "box": step.total(step.box_losses(self.box_term)) * self.box_weight / total,
+        }
+
+
+def normaliser_of(step: Step, kept: Tensor, kind: Normaliser) -> Tensor:
+    positives, floor = step.per_image(step.positives.weight), int(kind.endswith("floored"))
+    total = positives.clamp(min=floor).sum()
+    return total + (count(kept) - positives).clamp(min=floor).sum() if kind.startswith("sampled") else total

@@ -1,0 +1,59 @@
+"""Checks the settings of terms, coders and criteria against their annotations."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from functools import cache
+from numbers import Integral, Real
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+
+class Checked:
+    """A dataclass whose numbers must be finite and not negative. Lists become tuples, so that it can be hashed."""
+
+    def __post_init__(self) -> None:
+        for name, kind in _fields(type(self)):  # type: ignore[arg-type]
+            value = getattr(self, name)
+            if isinstance(value, list):
+                object.__setattr__(self, name, value := tuple(value))
+            if not _fits(value, kind):
+                raise ValueError(f"{type(self).__name__}: {name} is {value!r}; expected {_describe(kind)}")
+
+
+@cache
+def _fields(kind: Any) -> list[tuple[str, Any]]:
+    hints = get_type_hints(kind)
+    return [(field.name, hints[field.name]) for field in dataclasses.fields(kind)]
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        return any(_fits(value, part) for part in parts)
+    if origin is Literal:
+        return value in parts
+    if origin is tuple:
+        counted = isinstance(value, Sequence) and (len(value) > 0 if ... in parts else len(value) == len(parts))
+        return counted and all(_fits(item, parts[0]) for item in value)
+    if kind in (int, float):
+        number = isinstance(value, Integral if kind is int else Real) and not isinstance(value, bool)
+        return number and 0 <= value < math.inf
+    return isinstance(value, kind)
+
+
+def _describe(kind: Any) -> str:
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        return " or ".join(map(_describe, parts))
+    if origin is Literal:
+        return " or ".join(map(repr, parts))
+    if origin is tuple:
+        return f"{'some' if ... in parts else len(parts)} numbers, each at least 0"
+    plain = {
+        int: "a whole number, at least 0",
+        float: "a number, at least 0",
+        bool: "True or False",
+        type(None): "None",
+    }
+    return plain.get(kind, f"a {kind.__name__}")

@@ -1,0 +1,124 @@
+"""Each prior's class loss, from one pass over the logits and a correction at the positives."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from detassign.formulas.expression import Value
+from detassign.formulas.ops import exp
+from detassign.losses.class_terms import BCE, ClassTerm
+from detassign.losses.fused import fused
+from detassign.losses.positives import Positives, trained_on, true_places
+from detassign.losses.reading import Places, class_sums, class_sums_apart
+from detassign.losses.step import held_centerness
+from detassign.rules.fsaf import LevelAssignment
+from detassign.sampling.result import SampledAssignment
+from detassign.steps.faults import LabelError
+from detassign.structures.assignment import Assignment
+from detassign.structures.checks import FLOATS, check_tensor, widened
+from detassign.structures.grid import Grid
+from detassign.structures.priors import Priors
+
+_BCE = BCE()
+
+
+def class_loss(term: ClassTerm, logits: Tensor, assignment: Assignment, soft: bool = False) -> Tensor:
+    """`[B, A]`: `term` summed over the classes of `[B, A, C]` logits; 0 for priors that are ignored or not sampled.
+
+    A positive's target for its own class is 1, or its `quality` if `soft`. All other targets are 0.
+    """
+    positives = _checked_positives(logits, assignment, logits.shape[-1])
+    target = positives.of_priors(assignment.quality) if soft else positives.weight
+    return sigmoid_sums(term, logits, assignment, positives, target)
+
+
+def softmax_loss(logits: Tensor, assignment: Assignment, background: Literal["first", "last"] = "last") -> Tensor:
+    """`[B, A]`: the cross-entropy of `[B, A, C + 1]` logits; 0 for priors that are ignored or not sampled.
+
+    To mine, pass the result to `mine_hard_negatives` or `ohem_split`, and sum it over what they keep.
+    """
+    if background not in ("first", "last"):
+        raise ValueError(f"background is {background!r}; expected 'first' or 'last'")
+    return softmax_sums(logits, assignment, _checked_positives(logits, assignment, logits.shape[-1] - 1), background)
+
+
+def objectness_loss(logits: Tensor, targets: Tensor, term: ClassTerm = _BCE) -> Tensor:
+    """`[B, A]`: `term` of a branch with one output, such as objectness, centerness or IoU, fused into one pass."""
+    check_tensor("logits", logits, ("B", "A"), FLOATS)
+    check_tensor("targets", targets, logits.shape, (*FLOATS, torch.bool), logits)
+    return class_sums(type(term).at_target, term, logits[..., None], targets.detach())
+
+
+def centerness_targets(priors: Grid | Priors, assignment: Assignment) -> Tensor:
+    """`[B, A]`: each positive's centerness under any rule, and 0 elsewhere: the targets of a centerness branch."""
+    positives = Positives.matched(assignment)
+    center, boxes = priors.at(*positives.places.axes).center, positives.of_objects(assignment.objects.boxes.detach())
+    values = positives.places.masked(fused(held_centerness, None, center, boxes.float()))
+    return values.new_zeros(assignment.matched.shape).index_put_(positives.places.axes, values)
+
+
+def _checked_positives(logits: Tensor, assignment: Assignment, classes: int) -> Positives:
+    check_tensor("logits", logits, (*assignment.matched.shape, "C"), FLOATS, assignment.matched)
+    positives = Positives.matched(assignment)
+    # The rule has checked the labels only if it was given these logits.
+    wrong = positives.label >= classes
+    if positives.places.live is None and wrong.any():
+        owner, image, label = (int(field[wrong][0]) for field in (positives.owner, positives.image, positives.label))
+        raise LabelError(f"image {image}, object {owner}: label {label} is outside 0..{classes - 1}")
+    return positives._replace(
+        label=positives.label.clamp(max=classes - 1), weight=positives.weight.masked_fill(wrong, torch.nan)
+    )
+
+
+def sigmoid_sums(
+    term: ClassTerm, logits: Tensor, assignment: Assignment, positives: Positives, target: Tensor
+) -> Tensor:
+    entries, weight = positives.entries(positives.label), positives.weight
+    source = assignment.source if isinstance(assignment, SampledAssignment) else assignment
+    if isinstance(source, LevelAssignment):
+        hidden = true_places(source.ignored_classes)
+        live = entries.live if entries.live is None else _extended(entries.live, hidden[0], True)
+        entries = Places(tuple(map(torch.cat, zip(entries.axes, hidden, strict=True))), live)
+        target, weight = _extended(target, hidden[0], 0), _extended(weight, hidden[0], 0)
+    return torch.where(trained_on(assignment), corrected_sums(term, logits, entries, target, weight), 0)
+
+
+def _extended(values: Tensor, by: Tensor, fill: float) -> Tensor:
+    return torch.cat([values, values.new_full(by.shape, fill)])
+
+
+def corrected_sums(
+    term: ClassTerm, logits: Tensor, entries: Places, target: Tensor, weight: Tensor | None = None
+) -> Tensor:
+    """`[B, A]`: everything is background, but for the `entries`, which have a `target` and count `weight` times."""
+    sums, own = class_sums_apart(_background, term, logits, entries)
+    losses = fused(_at_positive, term, own[:, None], target[:, None])
+    return sums.index_put_(entries.axes[:2], losses if weight is None else losses * weight, accumulate=True)
+
+
+def softmax_sums(logits: Tensor, assignment: Assignment, positives: Positives, background: str) -> Tensor:
+    images, priors, columns = logits.shape
+    first = background == "first"
+    column = torch.full((images, priors), 0 if first else columns - 1, device=logits.device)
+    change = (positives.label + 1 if first else positives.label - (columns - 1)) * (positives.owner >= 0)
+    column.index_put_(positives.places.axes, change, accumulate=True)
+    image, prior = (torch.arange(size, device=logits.device) for size in (images, priors))
+    own = Places((image.repeat_interleave(priors), prior.repeat(images), column.flatten()))
+
+    highest = widened(logits.detach().amax(2))
+    others, target = class_sums_apart(_share, None, logits, own, highest)
+    target = target.view(images, priors) - highest
+    return torch.where(trained_on(assignment), (others + target.exp()).log() - target, 0)
+
+
+def _background(term: ClassTerm, logit: Value, _: Value) -> Value:
+    return term.background(logit)
+
+
+def _at_positive(term: ClassTerm, logit: list[Value], target: list[Value]) -> Value:
+    return term.at_positive(logit[0], target[0])
+
+
+def _share(_: None, logit: Value, highest: Value) -> Value:
+    return exp(logit - highest)

@@ -1,0 +1,36 @@
+import pytest
+
+import detassign as da
+from tests.conformance.criteria import TERMS, head_outputs, setup
+from tests.conformance.loading import check_values, find_cases
+from tests.support.running import every_backend, placed
+
+CASES = [case for case in find_cases() if any(key.startswith(("loss_", "grad_")) for key in case.arrays)]
+
+
+@every_backend
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_losses_and_gradients(case, backend):
+    scene = placed(case.scene(), backend)
+    device, priors, objects = scene.boxes.device, scene.priors(), scene.objects()
+    inputs = {
+        key: value.to(device, copy=True).requires_grad_()
+        for key, value in case.arrays.items()
+        if key.startswith(("pred_", "aux_")) and value.is_floating_point()
+    }
+    (criterion, epoch), outputs = setup(case), head_outputs(inputs)
+    with da.backend(backend):
+        if "sampled" in case.arrays:  # The peer's random draw.
+            drawn = da.SampledAssignment(criterion.assigner(priors, objects), case.arrays["sampled"].to(device))
+            result = criterion.from_assignment(priors, drawn, outputs)
+        else:
+            result = criterion.to(device)(priors, objects, outputs, head_outputs(inputs, "aux"), epoch=epoch)
+    result.total.backward()
+
+    inputs |= {name.removeprefix("assigner."): value for name, value in criterion.named_parameters()}
+    for key in case.arrays:
+        kind, _, name = key.partition("_")
+        if kind == "loss":
+            check_values(case, **{key: result.terms[TERMS.get(name, name)]})
+        if kind == "grad":
+            check_values(case, **{key: inputs[name].grad})
