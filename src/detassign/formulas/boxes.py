@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from detassign.formulas.expression import Value
-from detassign.formulas.ops import atan, clamp, exp, is_finite, maximum, minimum, sqrt, stop_gradient
+from detassign.formulas.ops import atan, exp, is_finite, maximum, minimum, sqrt, stop_gradient
 
 _LEAST_AREA = 1e-6
 _CIOU_EPS = 1e-7
@@ -102,11 +102,9 @@ def giou(a: Box, b: Box) -> Value:
     return shared / union - (enclosed - union) / enclosed
 
 
-def shape_iou(a: Point, b: Point, offset: Point | None = None) -> Value:
-    """The IoU of two sizes whose centres are `offset` apart, or the same. Equal areas give exact ties."""
+def shape_iou(a: Point, b: Point) -> Value:
+    """The IoU of two sizes placed on one centre."""
     x, y = minimum(a.x, b.x), minimum(a.y, b.y)
-    if offset is not None:
-        x, y = clamp((a.x + b.x) / 2 - abs(offset.x), 0, x), clamp((a.y + b.y) / 2 - abs(offset.y), 0, y)
     return x * y / maximum(a.x * a.y + b.x * b.y - x * y, _LEAST_AREA)
 
 

@@ -128,7 +128,9 @@ class GuidedAnchoring(MaxIoU):
         return [self.base_scale * 2 ** (n / self.scales_per_octave) for n in range(self.scales_per_octave)]
 
     def _trials(self, pair: Pair, side: float) -> list[Point]:
-        return [Point(pair.stride.x * (side / t), pair.stride.y * (side * t)) for t in map(math.sqrt, self.aspect_ratios)]
+        return [
+            Point(pair.stride.x * (side / t), pair.stride.y * (side * t)) for t in map(math.sqrt, self.aspect_ratios)
+        ]
 
     def _anchor(self, pair: Pair) -> Box:
         return Box.around(pair.center, pair.stride.times(self.base_scale / 2))
