@@ -10,12 +10,15 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-import detassign as da
 from detassign import backends
 from detassign.backends.triton.program import GPU_BLOCKS, OPTIONS, Kernels
-from tests.support.presets import grid_of, scene_of
-from tests.support.running import call
-from tests.support.scenes import random_scene
+from tests.support.presets import (
+    TYPICAL,
+    random_scene_of,
+    rule_of,
+    scene_of,
+)
+from tests.support.running import EXHAUSTIVE, assign_in_full
 
 
 class AbsentGpu:
@@ -53,15 +56,16 @@ def main(capability, names):
     report = {}
     for name in names:
         binaries.clear()
-        rule, scene = da.get(name), scene_of(name)
-        call(rule, scene, "reference")
+        rule, scene = rule_of(name), scene_of(name)
+        assign_in_full(rule, scene, "reference")
         first = len(binaries)
         # One image and sixteen objects are the sizes on which Triton likes to specialise.
-        call(rule, random_scene(grid_of(name, (128, 256)), (128, 256), [("mixed", 16)], seed=0), "reference")
+        assign_in_full(rule, random_scene_of(name, (128, 256), [("mixed", 16)]), "reference")
         recompiled = len(binaries) - first
-        halves = scene.replace(logits=scene.logits.half(), predicted_boxes=scene.predicted_boxes.bfloat16())
-        sizes = torch.tensor([[90, 100]] * scene.batch_size)
-        call(rule, halves.with_regions([0, 0, 50, 50], [0]).replace(image_sizes=sizes), "reference")
+        if name == TYPICAL or EXHAUSTIVE:
+            halves = scene.replace(logits=scene.logits.half(), predicted_boxes=scene.predicted_boxes.bfloat16())
+            sizes = torch.tensor([[90, 100]] * scene.batch_size)
+            assign_in_full(rule, halves.with_regions([0, 0, 50, 50], [0]).replace(image_sizes=sizes), "reference")
         report[name] = {
             "launches": first,
             "recompiled": recompiled,

@@ -8,7 +8,12 @@ import torch
 
 import detassign as da
 from detassign.backends.numba.caching import compile_cached
-from tests.support.presets import PRESETS, grid_of
+from tests.support.presets import (
+    every_class,
+    grid_of,
+    random_scene_of,
+    rule_of,
+)
 from tests.support.running import assert_identical, assign
 from tests.support.scenes import random_scene
 
@@ -41,12 +46,12 @@ def test_it_compiles_where_no_cache_can_be_written(monkeypatch):
     assert compile_cached(lambda cache: numba.njit("int64(int64)", cache=cache), double)(21) == 42
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@every_class
 def test_threads_share_a_large_batch(name, monkeypatch):
     """Large enough for helper threads, for many blocks of pairs, and for all layers of the index of boxes."""
-    scene = random_scene(grid_of(name, (512, 640)), (512, 640), [("mixed", 40), ("tiny", 200), ("huge", 2)], seed=0)
+    scene = random_scene_of(name, (512, 640), [("mixed", 40), ("tiny", 200), ("huge", 2)])
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    assert_identical(assign(da.get(name), scene, "numba"), assign(da.get(name), scene, "reference"))
+    assert_identical(assign(rule_of(name), scene, "numba"), assign(rule_of(name), scene, "reference"))
 
 
 @pytest.mark.parametrize("topk", [1, 3, 100, 1024])

@@ -11,15 +11,23 @@ import torch
 from torch.utils.data import DataLoader
 
 import detassign as da
-from tests.support.presets import PRESETS, every_preset, grid_of, result_of, scene_of
+from tests.support.presets import (
+    ONE_PER_CLASS,
+    every_bounded_preset,
+    every_preset,
+    grid_of,
+    presets_on,
+    random_scene_of,
+    result_of,
+    rule_of,
+    scene_of,
+)
 from tests.support.running import (
     CPU_BACKENDS,
     Result,
     assert_close,
     assert_identical,
     assign,
-    call,
-    fast_backends,
     needs_gpu,
     placed,
 )
@@ -51,13 +59,12 @@ def test_an_unknown_backend_is_refused_by_name():
 
 @every_preset
 def test_the_backend_follows_the_device(name):
-    assert_identical(step(da.get(name), scene_of(name)), result_of(name, "numba"))
+    assert_identical(step(rule_of(name), scene_of(name)), result_of(name, "numba"))
 
 
-@fast_backends
-@every_preset
+@presets_on("numba", typical=["reference"])
 def test_threads_may_share_a_rule(name, backend):
-    rule, scenes = da.get(name), [scene_of(name, seed) for seed in range(4)]
+    rule, scenes = rule_of(name), [scene_of(name, seed) for seed in range(4)]
     expected = [assign(rule, scene, backend) for scene in scenes]
     start = threading.Barrier(len(scenes), timeout=60)
 
@@ -81,41 +88,41 @@ def test_one_thread_does_not_get_the_error_of_another():
 
 
 def crowd_of(name: str, count: int, size=(256, 256)) -> Scene:
-    return random_scene(grid_of(name, size), size, [("tiny", count), ("crowded", 20)], seed=0)
+    return random_scene_of(name, size, [("tiny", count), ("crowded", 20)])
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("backend", CPU_BACKENDS)
-def test_forked_workers_after_the_parent_has_used_threads(backend):
-    scenes = {name: crowd_of(name, 500) if backend == "numba" else scene_of(name) for name in PRESETS}
+def test_forked_workers_after_the_parent_has_used_threads(backend, monkeypatch):
+    scenes = {name: crowd_of(name, 500) if backend == "numba" else scene_of(name) for name in ONE_PER_CLASS}
+
+    # A worker starts with one thread, which would hide a pool that died in the fork. PyTorch's own pool does die.
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
 
     def work(name):
-        if backend == "numba":  # A worker starts with one thread, which would hide a pool that died in the fork.
-            torch.set_num_threads(2)
-        return [tensor.numpy() for tensor in Result.of(call(da.get(name), scenes[name], backend))]
+        return [tensor.numpy() for tensor in assign(rule_of(name), scenes[name], backend)[:3]]
 
-    threads = torch.get_num_threads()
-    try:
-        expected = [work(name) for name in PRESETS]
-    finally:
-        torch.set_num_threads(threads)
+    expected = [work(name) for name in scenes]
     loader = DataLoader(
-        PRESETS, batch_size=None, collate_fn=work, num_workers=1, multiprocessing_context="fork", timeout=120
+        list(scenes), batch_size=None, collate_fn=work, num_workers=1, multiprocessing_context="fork", timeout=60
     )
     for result, own in zip(loader, expected, strict=True):
         assert_close(Result(*map(torch.from_numpy, result)), Result(*map(torch.from_numpy, own)))
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@every_preset
+@every_bounded_preset
 def test_compiles_without_a_graph_break(name, device):
-    rule, grid = da.get(name), grid_of(name)
+    rule, grid = rule_of(name), grid_of(name)
 
-    def targets(boxes, labels, image, valid, logits, predicted_boxes, objectness, ignore_boxes, ignore_image):
+    def targets(
+        boxes, labels, image, valid, logits, predicted_boxes, objectness, ignore_boxes, ignore_image, prior_boxes=None
+    ):
         objects = da.Objects(
             boxes, labels, image, batch_size=3, valid=valid, ignore_boxes=ignore_boxes, ignore_image=ignore_image
         )
-        assignment = rule(grid, objects, da.Predictions(logits=logits, boxes=predicted_boxes, objectness=objectness))
+        priors = grid if prior_boxes is None else da.Priors(prior_boxes)
+        assignment = rule(priors, objects, da.Predictions(logits=logits, boxes=predicted_boxes, objectness=objectness))
         return assignment.matched, assignment.quality, assignment.positive, assignment.labels(), assignment.boxes()
 
     torch.compiler.reset()
@@ -125,7 +132,8 @@ def test_compiles_without_a_graph_break(name, device):
         scene = scene_of(name, seed).replace(valid=torch.arange(5) != seed).with_regions([50, 2, 126, 70], [seed])
         inputs = scene.map(lambda tensor: tensor.to(device)).tensors()
         inputs["logits"] = inputs["logits"].clone().requires_grad_()
-        torch.testing.assert_close(compiled(**inputs), targets(**inputs))
+        with da.backend("reference" if device == "cpu" else "triton"):
+            torch.testing.assert_close(compiled(**inputs), targets(**inputs))
 
 
 def test_compiles_once_for_any_number_of_objects():
@@ -144,22 +152,22 @@ def test_compiles_once_for_any_number_of_objects():
 
 
 @needs_gpu
-@every_preset
+@every_bounded_preset
 def test_no_host_synchronisation(name):
     scene = placed(scene_of(name), "triton")
     expected = result_of(name, "triton")
     torch.cuda.set_sync_debug_mode("error")
     try:
-        result = step(da.get(name), scene)
+        result = step(rule_of(name), scene)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert_identical(Result.of(result), expected)
+    assert_identical(Result(result.matched.cpu(), result.quality.cpu()), expected)
 
 
 @needs_gpu
-@every_preset
+@every_bounded_preset
 def test_cuda_graph_replays_on_new_objects(name):
-    rule = da.get(name)
+    rule = rule_of(name)
     first, second = (placed(scene_of(name, seed).replace(valid=torch.arange(5) != seed), "triton") for seed in (0, 1))
     step(rule, first)
     graph = torch.cuda.CUDAGraph()
@@ -168,7 +176,7 @@ def test_cuda_graph_replays_on_new_objects(name):
     for key, tensor in first.tensors().items():
         tensor.copy_(getattr(second, key))
     graph.replay()
-    assert_identical(Result.of(result), assign(rule, second, "triton"))
+    assert_identical(Result(result.matched.cpu(), result.quality.cpu()), assign(rule, second, "triton"))
 
 
 def largest_allocation(rule, scene: Scene) -> int:
@@ -187,14 +195,19 @@ def largest_allocation(rule, scene: Scene) -> int:
 @every_preset
 def test_no_objects_by_priors_matrix(name):
     scene = crowd_of(name, 500, size=(640, 640))
+    if isinstance(rule_of(name), da.YOLOv1):  # On its own 98 priors a matrix is smaller than the list of objects.
+        scene = random_scene(da.Grid((640, 640), [8], [[(0, 0)] * 2]), (640, 640), [("tiny", 500)], seed=0)
     # Even a boolean matrix takes twice this.
-    assert largest_allocation(da.get(name), scene) < len(scene.boxes) * len(scene.grid) / 2
+    assert largest_allocation(rule_of(name), scene) < len(scene.boxes) * len(scene.grid) / 2
 
 
 @every_preset
 def test_class_logits_are_not_copied(name):
     scene = scene_of(name)
-    classes = 2**25 // scene.objectness.numel()
+    classes = 2**23 // scene.objectness.numel()
     # As a head makes them: in half precision, with the classes before the priors.
     logits = scene.logits[:, :, :1].half().mT.expand(-1, classes, -1).mT
-    assert largest_allocation(da.get(name), scene.replace(logits=logits)) < logits.numel()
+    rule = da.AutoAssign(classes) if isinstance(rule_of(name), da.AutoAssign) else rule_of(name)
+    # FSAF's result has a flag for each logit.
+    result = logits.numel() if isinstance(rule, da.FSAF) else 0
+    assert largest_allocation(rule, scene.replace(logits=logits)) - result < logits.numel()

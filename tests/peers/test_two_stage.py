@@ -1,10 +1,7 @@
 """The R-CNN and SSD presets beside the peers' own models and configs."""
 
 import math
-import sys
 from functools import cache
-from importlib.resources import files
-from unittest import mock
 
 import pytest
 import torch
@@ -14,6 +11,7 @@ from torchvision.models.detection.image_list import ImageList
 from torchvision.ops import box_iou
 
 import detassign as da
+from tests.support.mmdetection import mmdet_build, mmdet_config
 from tests.support.running import assert_same_matches
 from tests.support.scenes import KINDS, random_scene
 
@@ -30,20 +28,7 @@ def torchvision_model(kind: str):
 
 @cache
 def mmdet_model(kind: str):
-    from mmengine import Config
-
-    name = "ssd300.py" if kind == "ssd" else "faster-rcnn_r50_fpn.py"
-    return Config.fromfile(str(files("mmdet") / ".mim/configs/_base_/models" / name)).model
-
-
-def mmdet_build(config):
-    # mmcv-lite lacks the compiled extension, which mmdet imports but none of this calls.
-    sys.modules.setdefault("mmcv._ext", mock.MagicMock())
-    from mmdet.registry import TASK_UTILS
-    from mmengine import DefaultScope
-
-    with DefaultScope.overwrite_default_scope("mmdet"):
-        return TASK_UTILS.build(config)
+    return mmdet_config("_base_/models/" + ("ssd300.py" if kind == "ssd" else "faster-rcnn_r50_fpn.py"))
 
 
 def peer_anchors(name: str, size: tuple[int, int]) -> Tensor:

@@ -6,8 +6,8 @@ import torch
 import detassign as da
 from detassign import BACKGROUND, IGNORED
 from tests.support.oracles import oracle
-from tests.support.running import assert_close, assign, every_backend, fast_backends
-from tests.support.scenes import Layout, Scene, as_boxes, one_image, random_scene
+from tests.support.running import assert_close, assign, exact_backends, fast_backends
+from tests.support.scenes import Layout, Scene, one_image, predicting, random_scene
 
 SQUARE = [0, 0, 10, 10]
 
@@ -20,14 +20,7 @@ def positives(rule, scene: Scene, backend: str) -> dict[int, int]:
     return {prior: owner for prior, owner in enumerate(matches(rule, scene, backend)) if owner >= 0}
 
 
-def predicting(scene: Scene, boxes, score=0.5) -> Scene:
-    """Every prior predicts these boxes, or this one box, and this score for each of two classes."""
-    count = len(scene.grid)
-    scores = torch.as_tensor(score).expand(1, count, 2)
-    return scene.replace(predicted_boxes=as_boxes(boxes).expand(1, count, 4), scores=scores)
-
-
-@every_backend
+@exact_backends
 class TestMaxIoU:
     def test_both_thresholds_belong_to_the_range_above(self, backend):
         scene = one_image([[0, 0, 10, 5], [0, 0, 10, 2.5], [0, 0, 10, 2.4]], [SQUARE])
@@ -82,7 +75,7 @@ class TestMaxIoU:
         assert matches(da.MaxIoU(0.5, 0.5, low_quality=low_quality), scene, backend) == [BACKGROUND, BACKGROUND]
 
 
-@every_backend
+@exact_backends
 class TestATSS:
     # Anchors this large contain the objects below, so all IoUs equal the threshold.
     ROW = Layout((8, 32), (8,), [[(128, 128)]])
@@ -108,7 +101,7 @@ class TestATSS:
         assert matches(da.ATSS(topk=3), scene, backend) == [0, 0, *[IGNORED] * 29, 0]
 
 
-@every_backend
+@exact_backends
 class TestSimOTA:
     ROW = Layout((8, 64), (8,))  # points at x = 4, 12, ..., 60
 
@@ -143,7 +136,7 @@ class TestSimOTA:
         assert_close(assign(da.SimOTA(), scene, backend), oracle(da.SimOTA(), scene))
 
 
-@every_backend
+@exact_backends
 class TestTaskAligned:
     ROW = Layout((8, 64), (8,))
     CLASSIC = da.TaskAligned(topk=13, alpha=1.0, beta=4.0, enlarge_below=0, enlarge_to=0)

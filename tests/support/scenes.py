@@ -49,13 +49,24 @@ class Layout:
         return self._table[:, 1:3]
 
     @property
+    def cells(self) -> Tensor:
+        """[A,2] how many columns and rows the prior's level has."""
+        last = (self.level.bincount().cumsum(0) - 1)[self.level]
+        return self.cell[last] + 1
+
+    @property
+    def shape(self) -> Tensor:
+        """[A,2] width and height."""
+        return self._table[:, 5:]
+
+    @property
     def stride(self) -> Tensor:
         """[A,2] along x and y."""
         return self._table[:, 3:5]
 
     @property
     def boxes(self) -> Tensor:
-        return corners((self.cell + self.offset) * self.stride, self._table[:, 5:])
+        return corners((self.cell + self.offset) * self.stride, self.shape)
 
 
 @dataclass(frozen=True)
@@ -84,7 +95,7 @@ class Scene:
         if self.prior_boxes is None:
             return self.grid
         if self.layout is None:
-            return da.Priors(self.prior_boxes, valid=self.prior_valid)
+            return da.Priors(self.prior_boxes, valid=self.prior_valid, image_size=self.grid.size if self.grid else None)
         return da.Priors(
             self.prior_boxes,
             level_sizes=self.layout.level.bincount().tolist(),
@@ -155,6 +166,8 @@ class Scene:
         """One image as a batch of its own."""
         scene = self.take(self.image == image)
         per_image = {"image_sizes", "prior_valid", "logits", "scores", "predicted_boxes", "objectness"}
+        if self.prior_boxes is not None and self.prior_boxes.ndim == 3:
+            per_image.add("prior_boxes")
         changes = {name: value[image : image + 1] for name, value in self.tensors().items() if name in per_image}
         if self.ignore_boxes is not None:
             own = self.ignore_image == image
@@ -276,6 +289,13 @@ def with_predictions(scene: Scene, seed: int = 0, *, trained: bool = True) -> Sc
         logits[image, torch.arange(len(points)), own.labels[nearest]] += 4 * follows[image]
         objectness[image] += 2 * follows[image]
     return scene.replace(logits=logits, predicted_boxes=boxes, objectness=objectness)
+
+
+def predicting(scene: Scene, boxes, score=0.5, classes: int = 2) -> Scene:
+    """Every prior of one image predicts these boxes, or this one box, and this score for each class."""
+    count = len(scene.grid)
+    scores = torch.as_tensor(score).expand(1, count, classes)
+    return scene.replace(predicted_boxes=as_boxes(boxes).expand(1, count, 4), scores=scores)
 
 
 def with_random_regions(scene: Scene, seed: int) -> Scene:

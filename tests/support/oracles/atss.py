@@ -2,7 +2,20 @@ import torch
 from torch import Tensor
 
 import detassign as da
-from tests.support.oracles.common import Image, in_crowd, iou, lowest, margins, remaining_priors
+from tests.support.oracles.common import (
+    Image,
+    centerness,
+    ignore_centred,
+    in_crowd,
+    inside,
+    iou,
+    lowest,
+    of_owner,
+    predicted_iou,
+    remaining_priors,
+    settled,
+    winners,
+)
 from tests.support.scenes import centres, corners
 
 
@@ -10,8 +23,6 @@ def atss(rule: da.ATSS, image: Image) -> tuple[Tensor, Tensor]:
     points = centres(image.priors)
     anchors = image.priors if image.layout.shapes else corners(points, rule.anchor_scale * image.layout.stride)
     remaining = remaining_priors(rule, image, anchors)
-    if not len(image.boxes):
-        return image.blank(remaining)
     crowd = in_crowd(rule, image, anchors)
 
     overlap = iou(image.boxes, anchors).double()
@@ -24,12 +35,16 @@ def atss(rule: da.ATSS, image: Image) -> tuple[Tensor, Tensor]:
             row[clear] = True
             row[lowest(distances, here & crowd, rule.topk - len(clear))] = True
 
-    margin = margins(image.boxes, points)
-    passes = candidate & (margin.amin(-1) > 0.01)
+    passes = candidate & inside(image, rule.least_depth)
     for row, values, own in zip(passes, overlap, candidate, strict=True):
-        row &= values >= values[own].mean() + values[own].std() if own.sum() > 1 else False
+        reaches = torch.gt if rule.strict else torch.ge
+        row &= reaches(values, values[own].mean() + values[own].std()) if own.sum() > 1 else False
 
-    owner = overlap.where(passes, -1).argmax(0)
-    before, after = margin[owner, torch.arange(len(owner))].double().split(2, -1)
-    centerness = (torch.minimum(before, after) / torch.maximum(before, after)).prod(-1).sqrt()
-    return torch.where(passes.any(0), owner.int(), image.blank(remaining & ~crowd)[0]), centerness
+    owner = winners(image, settled(passes, by=overlap) if rule.rivals == "all" else passes, by=overlap)
+    matched = owner.where(owner >= 0, image.blank(remaining & ~crowd)[0])
+    if rule.crowd_iof is None:
+        matched = ignore_centred(matched, image)
+    if rule.quality == "one":
+        return matched, torch.ones(len(matched))
+    quality = centerness(image).where(inside(image), 0) if rule.quality == "centerness" else predicted_iou(image)
+    return matched, of_owner(quality, matched)
