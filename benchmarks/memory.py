@@ -7,10 +7,13 @@ That needs Linux and glibc.
 import ctypes
 import gc
 import re
+import sys
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -39,34 +42,46 @@ class Row:
     ratio: float | None
     least_ratio: float | None
 
+    @classmethod
+    def of(cls, rule: str, name: str, state: str | None, ours: Peak, peer: Peak | None, least: float | None) -> "Row":
+        ratio = peer.mib / ours.mib if peer and ours.mib and not ours.lower_bound else None
+        return cls(rule, name, state, ours, peer, ratio, least)
+
 
 def compare(rule: Rule, workload: Workload, state: str | None, settings: Settings) -> Row:
-    def in_new_process(side: str) -> Peak:
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            return pool.submit(_measure, rule, side, workload, state, settings).result()
+    ours = in_new_process(_measure, rule, "ours", workload, state, settings)
+    peer = in_new_process(_measure, rule, "peer", workload, state, settings) if settings.peers else None
+    return Row.of(rule.name, rule.peer.name, state, ours, peer, rule.least_memory_ratio)
 
-    ours = in_new_process("ours")
-    peer = in_new_process("peer") if settings.peers else None
-    ratio = peer.mib / ours.mib if peer and ours.mib and not ours.lower_bound else None
-    return Row(rule.name, rule.peer.name, state, ours, peer, ratio, rule.least_memory_ratio)
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, get_context("spawn"), initializer=_print_to_stderr) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _print_to_stderr() -> None:
+    sys.stdout = sys.stderr  # peers print when they are imported
 
 
 def _measure(rule: Rule, side: str, workload: Workload, state: str | None, settings: Settings) -> Peak:
-    device = settings.device
     build = rule.ours if side == "ours" else rule.peer
-    tiny = workloads.generate(replace(workloads.STANDARD["small"], classes=workload.classes, dtype=workload.dtype))
-    build(rule.inputs(tiny, state, device))()  # loads the kernels
+    build(rule.inputs(workloads.tiny(workload), state, settings.device))()  # loads the kernels
 
-    call = build(rule.inputs(workload, state, device))
-    stopped_after = None
+    call = build(rule.inputs(workload, state, settings.device))
+    if side == "ours":
+        return weigh(call, settings)[0]
+    peak, stopped_after = weigh(lambda: call.within(settings.peer_seconds)[1], settings)
+    return replace(peak, lower_bound=peak.out_of_memory or stopped_after is not None)
+
+
+def weigh(call: Callable[[], Any], settings: Settings) -> tuple[Peak, Any]:
+    """Also returns the call's result, or None if it ran out of memory."""
+    device, result = settings.device, None
     _reset_peak(device)
     baseline = _peak(device)
     with machine.MemoryCap(device, settings.memory_gib) as cap:
-        if side == "ours":
-            call()
-        else:
-            _, stopped_after = call.within(settings.peer_seconds)
-    return Peak((_peak(device) - baseline) / 2**20, cap.exceeded, cap.exceeded or stopped_after is not None)
+        result = call()
+    return Peak((_peak(device) - baseline) / 2**20, cap.exceeded, cap.exceeded), result
 
 
 def _reset_peak(device: str) -> None:

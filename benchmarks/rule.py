@@ -62,9 +62,8 @@ class Rule:
 
         def step() -> dict[str, Any]:
             priors = da.Priors(inputs.priors.boxes) if grid is None else grid
-            objects = da.Objects(workload.boxes, workload.labels, workload.image, batch_size=workload.batch_size)
             predicted = da.Predictions(**outputs) if outputs else None
-            assignment = assigner(priors, objects, predicted, generator=generator, epoch=self.epoch)
+            assignment = assigner(priors, workload.objects(), predicted, generator=generator, epoch=self.epoch)
             arguments = {"pairs": (), "heatmap": (workload.classes,), "object_probability": (predicted,)}
             values = {name: getattr(assignment, name) for name in self.reads}
             return {name: value(*arguments[name]) if name in arguments else value for name, value in values.items()}

@@ -91,4 +91,4 @@ _GROUPS = {
 MEASURED_AS = dict.fromkeys(("yolov9", "yolov10", "yolo11", "yolo26"), "yolov8") | {"centernet_original": "centernet"}
 
 RULES = {rule.name: rule for rules in _GROUPS.values() for rule in rules}
-RULE_GROUPS = {"all": list(RULES)} | {group: [rule.name for rule in rules] for group, rules in _GROUPS.items()}
+RULE_GROUPS = {group: [rule.name for rule in rules] for group, rules in _GROUPS.items()}

@@ -41,6 +41,10 @@ class Times:
     warmed_up: bool = True
     stopped_after_images: int | None = None  # if set, the time is theirs alone: a lower bound
 
+    @classmethod
+    def once(cls, ms: float, stopped_after_images: int | None = None, warmed_up: bool = True) -> "Times":
+        return cls(ms, ms, ms, 1, warmed_up, stopped_after_images)
+
 
 @dataclass
 class Row:
@@ -50,13 +54,19 @@ class Row:
     state: str | None
     least_ratio: float | None
     ours: Times
-    positives: int  # or pairs, where those are the result
+    positives: int | None = None  # or pairs, where those are the result
     peer: Times | None = None
     peer_out_of_memory: bool = False
     ratio: float | None = None
     lower_bound: bool = False  # of the peer's time and of the ratio
     differing: int | None = None  # priors on which the two results disagree
+    difference: float | None = None  # of two losses' totals, relative
+    floor: Times | None = None  # of a loss: one pass that reads the logits and writes their gradient
     busy: bool = False
+
+    def add_peer(self, times: Times) -> None:
+        self.peer, self.ratio = times, times.median / self.ours.median
+        self.lower_bound = times.stopped_after_images is not None
 
 
 def compare(rule: Rule, name: str, workload: Workload, state: str | None, settings: Settings) -> Row:
@@ -66,7 +76,7 @@ def compare(rule: Rule, name: str, workload: Workload, state: str | None, settin
     ours = step()
     positives = len(ours["pairs"]) if "pairs" in ours else int((ours["matched"] >= 0).sum())
     least_ratio = rule.least_ratios.get((settings.device, name))
-    row = Row(rule.name, rule.peer.name, name, state, least_ratio, _repeat(step, settings), positives)
+    row = Row(rule.name, rule.peer.name, name, state, least_ratio, repeat(step, settings), positives)
 
     if settings.peers:
         with machine.MemoryCap(settings.device, math.inf):  # converting inputs and results takes memory too
@@ -76,14 +86,17 @@ def compare(rule: Rule, name: str, workload: Workload, state: str | None, settin
     return row
 
 
-def _add_peer(row: Row, peer: Peer, ours: dict[str, Any], workload: Workload, settings: Settings) -> None:
+def peer_seconds(row: Row, settings: Settings) -> float:
     needed = MARGIN * (row.least_ratio or 0) * row.ours.median / 1000
-    seconds = max(settings.peer_seconds, min(needed, MOST_SECONDS))
+    return max(settings.peer_seconds, min(needed, MOST_SECONDS))
+
+
+def _add_peer(row: Row, peer: Peer, ours: dict[str, Any], workload: Workload, settings: Settings) -> None:
     with machine.MemoryCap(settings.device, settings.memory_gib):
-        row.peer, result = _measure_peer(peer, seconds, settings)
+        times, result = _measure_peer(peer, peer_seconds(row, settings), settings)
+        row.add_peer(times)
     if row.peer:
         images = row.peer.stopped_after_images
-        row.ratio, row.lower_bound = row.peer.median / row.ours.median, images is not None
         row.differing = agreement.count_differing(ours, peer, result, workload, images or workload.batch_size)
 
 
@@ -94,21 +107,21 @@ def _measure_peer(peer: Peer, seconds: float, settings: Settings) -> tuple[Times
         peer.within(seconds)
     else:
         peer.shorten(seconds)
-    ms, (result, stopped_after) = _time(lambda: peer.within(seconds), settings)
+    ms, (result, stopped_after) = time_once(lambda: peer.within(seconds), settings)
     if ms > SLOW_MS or stopped_after:
-        return Times(ms, ms, ms, 1, warmed_up, stopped_after), result
-    return _repeat(peer, settings), result
+        return Times.once(ms, stopped_after, warmed_up), result
+    return repeat(peer, settings), result
 
 
-def _repeat(call: Callable[[], Any], settings: Settings) -> Times:
+def repeat(call: Callable[[], Any], settings: Settings) -> Times:
     samples: list[float] = []
     deadline = time.perf_counter() + settings.seconds
     while len(samples) < LEAST_REPEATS or time.perf_counter() < deadline:
-        samples.append(_time(call, settings)[0])
+        samples.append(time_once(call, settings)[0])
     return Times(*statistics.quantiles(samples, method="inclusive"), len(samples))
 
 
-def _time(call: Callable[[], Any], settings: Settings) -> tuple[float, Any]:
+def time_once(call: Callable[[], Any], settings: Settings) -> tuple[float, Any]:
     synchronize = torch.cuda.synchronize if settings.device == "cuda" else lambda: None
     synchronize()
     start = time.perf_counter()

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+import detassign as da
+
 
 @dataclass(frozen=True, eq=False)
 class Workload:
@@ -22,6 +24,19 @@ class Workload:
 
     def to(self, device: str) -> "Workload":
         return replace(self, boxes=self.boxes.to(device), labels=self.labels.to(device), image=self.image.to(device))
+
+    def first(self, images: int) -> "Workload":
+        kept = self.image < images
+        return replace(
+            self, batch_size=images, boxes=self.boxes[kept], labels=self.labels[kept], image=self.image[kept]
+        )
+
+    def objects(self) -> da.Objects:
+        return da.Objects(self.boxes, self.labels, self.image, batch_size=self.batch_size)
+
+    def centers_and_sizes(self) -> Tensor:
+        low, high = self.boxes.split(2, dim=1)
+        return torch.cat([(low + high) / 2, high - low], dim=1)
 
     def counts(self) -> Tensor:
         """The number of objects in each image."""
@@ -128,6 +143,11 @@ def generate(stats: Statistics, seed: int = 0) -> Workload:
     boxes = torch.from_numpy(np.concatenate([corner, corner + sizes], axis=1)).float()
     labels = torch.from_numpy(rng.integers(stats.classes, size=count))
     return Workload(stats.size, stats.batch_size, stats.classes, boxes, labels, torch.from_numpy(image), stats.dtype)
+
+
+def tiny(like: Workload) -> Workload:
+    """A small batch that needs the same kernels."""
+    return generate(replace(STANDARD["small"], classes=like.classes, dtype=like.dtype))
 
 
 def _draw_images(stats: Statistics, rng: np.random.Generator) -> np.ndarray:

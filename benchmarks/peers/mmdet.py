@@ -9,11 +9,29 @@ from torch import Tensor
 
 from benchmarks.inputs import Inputs
 from benchmarks.peers.base import ImageByImage
+from benchmarks.workloads import Workload
 
 
 def mock_extension() -> None:
     """mmcv-lite lacks the compiled extension, which mmdet imports but no assigner calls."""
     sys.modules.setdefault("mmcv._ext", mock.MagicMock())
+
+
+def build(registry: str, config: dict[str, Any]) -> Any:
+    mock_extension()
+    import mmdet.registry
+    from mmengine import ConfigDict, DefaultScope
+
+    with DefaultScope.overwrite_default_scope("mmdet"):
+        return getattr(mmdet.registry, registry).build(ConfigDict(config))
+
+
+def instances(workload: Workload) -> list[Any]:
+    """Each image's objects."""
+    from mmengine.structures import InstanceData
+
+    images = zip(workload.split(workload.boxes), workload.split(workload.labels), strict=True)
+    return [InstanceData(bboxes=boxes, labels=labels) for boxes, labels in images]
 
 
 class MMDetection(ImageByImage):
@@ -22,20 +40,11 @@ class MMDetection(ImageByImage):
     name = "MMDetection"
 
     def __init__(self, inputs: Inputs) -> None:
-        mock_extension()
         from mmengine.structures import InstanceData
 
         super().__init__(inputs)
         self.instances = InstanceData
-        self.objects = [InstanceData(bboxes=b, labels=c) for b, c in zip(self.boxes, self.labels, strict=True)]
-
-    @staticmethod
-    def build(registry: str, config: dict[str, Any]) -> Any:
-        import mmdet.registry
-        from mmengine import ConfigDict, DefaultScope
-
-        with DefaultScope.overwrite_default_scope("mmdet"):
-            return getattr(mmdet.registry, registry).build(ConfigDict(config))
+        self.objects = instances(inputs.workload)
 
 
 class Assigner(MMDetection):
@@ -49,10 +58,10 @@ class Assigner(MMDetection):
 
     def __init__(self, inputs: Inputs) -> None:
         super().__init__(inputs)
-        self.assigner = self.build("TASK_UTILS", self.config)
+        self.assigner = build("TASK_UTILS", self.config)
         # Generated proposals already hold the objects.
         sampler = {"type": "RandomSampler", "add_gt_as_proposals": False}
-        self.sampler = self.sample and self.build("TASK_UTILS", sampler | self.sample)
+        self.sampler = self.sample and build("TASK_UTILS", sampler | self.sample)
         self.priors = [self.instances(**self.fields(inputs, image)) for image in range(len(self.objects))]
         self.extra = self.keywords(inputs)
 

@@ -10,14 +10,19 @@ from torch.nn.functional import one_hot
 import detassign as da
 from benchmarks.inputs import Inputs
 from benchmarks.peers.base import find_rows
-from benchmarks.peers.mmdet import MMDetection
+from benchmarks.peers.mmdet import MMDetection, build
 
 _STRIDES = [8, 16, 32, 64, 128]
 _RATIOS = [0.5, 1.0, 2.0]
 
 
-def _anchors(**settings: Any) -> dict[str, Any]:
+def anchors(**settings: Any) -> dict[str, Any]:
     return {"type": "AnchorGenerator", "strides": _STRIDES, **settings}
+
+
+def build_head(config: dict[str, Any], classes: int) -> Any:
+    sizes = {"num_classes": classes, "in_channels": 32, "feat_channels": 32}  # no layer ever runs
+    return build("MODELS", sizes | config)
 
 
 class Head(MMDetection):
@@ -27,8 +32,7 @@ class Head(MMDetection):
         super().__init__(inputs)
         self.workload, self.priors = inputs.workload, inputs.priors
         self.outputs = {key: value.float() for key, value in inputs.outputs.items()}
-        sizes = {"num_classes": self.workload.classes, "in_channels": 32, "feat_channels": 32}  # no layer ever runs
-        self.head = self.build("MODELS", sizes | self.config).to(self.priors.boxes.device)
+        self.head = build_head(self.config, self.workload.classes).to(self.priors.boxes.device)
 
 
 class FCOS(Head):
@@ -78,7 +82,7 @@ class FSAF(Head):
     config: ClassVar = {
         "type": "FSAFHead",
         "reg_decoded_bbox": True,
-        "anchor_generator": _anchors(octave_base_scale=1, scales_per_octave=1, ratios=[1.0]),
+        "anchor_generator": anchors(octave_base_scale=1, scales_per_octave=1, ratios=[1.0]),
         "loss_cls": {"type": "FocalLoss", "use_sigmoid": True, "reduction": "none"},
         "loss_bbox": {"type": "IoULoss", "eps": 1e-6, "reduction": "none"},
         "train_cfg": {
@@ -160,7 +164,7 @@ class FreeAnchor(Head):
 
     config: ClassVar = {
         "type": "FreeAnchorRetinaHead",
-        "anchor_generator": _anchors(octave_base_scale=4, scales_per_octave=3, ratios=_RATIOS),
+        "anchor_generator": anchors(octave_base_scale=4, scales_per_octave=3, ratios=_RATIOS),
         "bbox_coder": {"type": "DeltaXYWHBBoxCoder", "target_stds": [0.1, 0.1, 0.2, 0.2]},
         "loss_bbox": {"type": "SmoothL1Loss", "beta": 0.11, "loss_weight": 0.75},
     }
@@ -195,8 +199,8 @@ class GuidedAnchoring(Head):
 
     config: ClassVar = {
         "type": "GARetinaHead",
-        "approx_anchor_generator": _anchors(octave_base_scale=4, scales_per_octave=3, ratios=_RATIOS),
-        "square_anchor_generator": _anchors(scales=[4], ratios=[1.0]),
+        "approx_anchor_generator": anchors(octave_base_scale=4, scales_per_octave=3, ratios=_RATIOS),
+        "square_anchor_generator": anchors(scales=[4], ratios=[1.0]),
         "train_cfg": {
             "ga_assigner": {"type": "ApproxMaxIoUAssigner", "pos_iou_thr": 0.5, "neg_iou_thr": 0.4, "min_pos_iou": 0.4},
             "assigner": {"type": "MaxIoUAssigner", "pos_iou_thr": 0.5, "neg_iou_thr": 0.5},

@@ -1,6 +1,7 @@
 """Ultralytics' task-aligned assigner."""
 
 import os
+from contextlib import AbstractContextManager
 from typing import ClassVar
 from unittest import mock
 
@@ -10,6 +11,11 @@ from torch import Tensor
 import detassign as da
 from benchmarks.inputs import Inputs
 from benchmarks.peers.base import Padded
+
+
+def offline() -> AbstractContextManager:
+    """For its import, which would look for a network, and leave OMP_NUM_THREADS=1 for our subprocesses."""
+    return mock.patch.dict(os.environ, YOLO_OFFLINE="1")
 
 
 class TaskAligned(Padded):
@@ -22,8 +28,7 @@ class TaskAligned(Padded):
     settings: ClassVar = {"topk": 10}
 
     def __init__(self, inputs: Inputs) -> None:
-        # The import would look for a network, and leave OMP_NUM_THREADS=1 for our subprocesses.
-        with mock.patch.dict(os.environ, YOLO_OFFLINE="1"):
+        with offline():
             from ultralytics.utils.tal import TaskAlignedAssigner
 
         super().__init__(inputs)

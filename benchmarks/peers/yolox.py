@@ -21,7 +21,7 @@ class SimOTA(ImageByImage):
         workload, priors, outputs = inputs.workload, inputs.priors, inputs.outputs
         self.head = YoloxHead(workload.classes, width=1 / 64)  # its layers never run
 
-        boxes = workload.split(box_convert(workload.boxes, "xyxy", "cxcywh"))
+        boxes = workload.split(workload.centers_and_sizes())
         labels = workload.split(workload.labels.float())
         predicted = box_convert(outputs["boxes"].float(), "xyxy", "cxcywh")
         columns, rows = (priors.centers / priors.strides).floor().T.contiguous()
