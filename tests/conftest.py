@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 import torch
@@ -9,6 +10,9 @@ if not torch.cuda.is_available():
 
 # Ultralytics otherwise looks for a network when it is imported.
 os.environ.setdefault("YOLO_OFFLINE", "true")
+# And it would write its settings in the home folder.
+_YOLO_SETTINGS = tempfile.TemporaryDirectory()
+os.environ.setdefault("YOLO_CONFIG_DIR", _YOLO_SETTINGS.name)
 
 # Workers that each start a thread per core slow one another down many times over.
 if "PYTEST_XDIST_WORKER" in os.environ:
