@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError
 
 from detassign import __version__
-from detassign.cli import demo, methods
+from detassign.cli import anchors, audit, demo, methods, show
 from detassign.cli.terminal import CommandError
+from detassign.text import printable
 
 app = App(
     name="detassign",
@@ -17,13 +18,16 @@ app = App(
 )
 app.command(demo.demo)
 app.command(methods.methods)
+app.command(audit.audit)
+app.command(show.show)
+app.command(anchors.anchors)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status. The arguments default to those of the process."""
     try:
-        app(sys.argv[1:] if arguments is None else arguments, exit_on_error=False, print_error=False)
+        status = app(sys.argv[1:] if arguments is None else arguments, exit_on_error=False, print_error=False)
     except (CycloptsError, CommandError) as error:
-        print("detassign: error:", *str(error).splitlines(), file=sys.stderr)
+        print("detassign: error:", *map(printable, str(error).splitlines()), file=sys.stderr)
         return 2
-    return 0
+    return status if isinstance(status, int) else 0

@@ -1,8 +1,7 @@
 """`detassign demo`."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,7 @@ from cyclopts import Parameter
 from rich.table import Column, Table
 from rich.text import Text
 
-from detassign.cli.terminal import CommandError, plain_table, progress_display, results_console
+from detassign.cli.terminal import plain_table, progress_display, refusing, results_console, writing
 from detassign.demo.scene import KINDS, SIZE, crowded_scene
 from detassign.demo.trials import TIMED_CALLS, Trial, group_alike, run_trial
 from detassign.pictures.captions import remark
@@ -33,11 +32,9 @@ def demo(
         output: Where to save the picture: a .png, .jpg, .svg or .pdf file.
     """
     names = list(dict.fromkeys(method or list_methods()))
-    try:
+    with refusing():
         groups = group_alike(names)
-    except ValueError as error:
-        raise CommandError(error) from error
-    with _writing(output):
+    with writing(output):
         check_destination(output)
 
     objects, trials = crowded_scene(), []
@@ -58,17 +55,9 @@ def demo(
 
     panels = [Panel(", ".join(trial.names), trial.priors, trial.assignment) for trial in trials]
     figure = draw_sheet(panels, "Where each rule has positives", scene)
-    with _writing(output):
+    with writing(output):
         save(figure, output)
     console.print(f"Saved the picture to {output}", soft_wrap=True)
-
-
-@contextmanager
-def _writing(output: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise CommandError(f"cannot write {output}: {error.strerror or error}") from error
 
 
 def _table(names: Sequence[str], trials: Sequence[Trial]) -> Table:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,17 +14,23 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 from torch import Tensor
 
+from detassign.pictures.photos import Photo
 from detassign.rules.autoassign import WeightedBags
 from detassign.rules.centernet import HeatmapAssignment
 from detassign.sampling.result import SampledAssignment
 from detassign.structures.assignment import Assignment
 from detassign.structures.grid import Grid
+from detassign.structures.objects import Objects
 from detassign.structures.priors import Priors
 
-INK, FAINT_INK, ALARM = "#1c2430", "#5d6877", "#d7263d"
+INK, FAINT_INK, ALARM, WARNING = "#1c2430", "#5d6877", "#d7263d", "#8a3ffc"
 
 _OBJECT: dict[str, Any] = {"facecolor": "#5d687714", "edgecolor": "#7d8896", "linewidth": 0.8}
 _LOST: dict[str, Any] = {"facecolor": f"{ALARM}55", "edgecolor": ALARM, "linewidth": 1.0, "zorder": 3}
+_WEAK: dict[str, Any] = {"facecolor": f"{WARNING}30", "edgecolor": WARNING, "linewidth": 0.9, "zorder": 2.5}
+_REGION: dict[str, Any] = {"facecolor": "none", "edgecolor": "#a9b2bf", "linewidth": 0.5, "hatch": "////"}
+_WEAK_LABEL, _REGION_LABEL = "lost object: negligible target", "ignore region"
+_PHOTO_STRENGTH = 0.6  # Faded, so that the marks stand out.
 _RING: dict[str, Any] = {"marker": "o", "markersize": 13, "markerfacecolor": "none", "color": ALARM, "linestyle": ""}
 _RINGED_BELOW = 1 / 40  # of the image's longer side
 _PAPER, _HEAT = "#f8f9fb", "#e8590c"
@@ -45,18 +51,39 @@ _LEVELS = {
 }
 
 
-def draw_assignment(axes: Axes, priors: Grid | Priors, assignment: Assignment, image: int = 0) -> None:
+class Details(NamedTuple):
+    """What an audit knows beyond the assignment.
+
+    Attributes:
+        size: The image's own (height, width), to which the picture is cut.
+        dropped: `[N]`: objects that never reached the rule. They are drawn as lost.
+        negligible: `[N]`: objects whose positives have next to no target.
+    """
+
+    size: tuple[int, int]
+    photo: Photo | None
+    dropped: Tensor
+    negligible: Tensor
+
+
+def draw_assignment(
+    axes: Axes, priors: Grid | Priors, assignment: Assignment, image: int = 0, details: Details | None = None
+) -> None:
     """Objects are boxes, red if lost. Each centre with a positive is a dot, whose colour and size tell its level.
 
     A positive that counts for little, being outside the sample or light in its bag, is a small pale dot.
     """
     objects, lost = assignment.objects, assignment.lost()
     shown = objects.image == image if objects.valid is None else (objects.image == image) & objects.valid
-    size = image_size(priors)
+    size, plain = image_size(priors, details), ~lost
     _frame(axes, size)
+    if details is not None:
+        lost, shown = lost | details.dropped, objects.image == image
+        plain = ~lost & ~details.negligible
+        _draw_details(axes, objects, image, details)
     if isinstance(assignment, HeatmapAssignment) and isinstance(priors, Grid):
         _draw_heat(axes, priors, assignment, image)
-    _draw_boxes(axes, objects.boxes[shown & ~lost], _OBJECT, "objects")
+    _draw_boxes(axes, objects.boxes[shown & plain], _OBJECT, "objects")
     _draw_lost(axes, objects.boxes[shown & lost], max(size) * _RINGED_BELOW)
 
     every = torch.arange(len(priors), device=assignment.matched.device)
@@ -68,7 +95,9 @@ def draw_assignment(axes: Axes, priors: Grid | Priors, assignment: Assignment, i
         _draw_dots(axes, centers[major & (level == number)], style)
 
 
-def image_size(priors: Grid | Priors) -> tuple[int, int]:
+def image_size(priors: Grid | Priors, details: Details | None = None) -> tuple[int, int]:
+    if details is not None:
+        return details.size
     if priors.size is None:
         raise ValueError("a picture needs the image's size: give Priors an image_size")
     return priors.size
@@ -77,11 +106,21 @@ def image_size(priors: Grid | Priors) -> tuple[int, int]:
 def legend_handles(drawn: Iterable[Axes]) -> list[Artist]:
     """The marks that `draw_assignment` made on these axes, with their labels."""
     drawn = list(drawn)
-    used = {line.get_label() for axes in drawn for line in axes.lines}
+    used = {artist.get_label() for axes in drawn for artist in (*axes.lines, *axes.images, *axes.collections)}
     styles = [*map(_dot, _LEVELS), _PROPOSAL, _MINOR]
     dots = [Line2D([], [], **style) for style in styles if style["label"] in used]
-    heat = [Patch(label="heat map", color=_HEAT)] if any(axes.images for axes in drawn) else []
-    return [*dots, *heat, Patch(label="object", **_OBJECT), Patch(label="lost object: no positive", **_LOST)]
+    areas = {"heat map": {"color": _HEAT}, _REGION_LABEL: _REGION, _WEAK_LABEL: _WEAK}
+    occasional = [Patch(label=label, **style) for label, style in areas.items() if label in used]
+    return [*dots, Patch(label="object", **_OBJECT), Patch(label="lost object: no positive", **_LOST), *occasional]
+
+
+def _draw_details(axes: Axes, objects: Objects, image: int, details: Details) -> None:
+    if details.photo is not None:
+        axes.imshow(details.photo, alpha=_PHOTO_STRENGTH, extent=(0, details.size[1], details.size[0], 0))
+    if objects.ignore_boxes is not None and len(regions := objects.ignore_boxes[objects.ignore_image == image]):
+        _draw_boxes(axes, regions, _REGION, _REGION_LABEL)
+    if len(weak := objects.boxes[details.negligible & (objects.image == image)]):
+        _draw_boxes(axes, weak, _WEAK, _WEAK_LABEL)
 
 
 def _major(assignment: Assignment, image: int) -> Tensor:
@@ -107,7 +146,9 @@ def _draw_heat(axes: Axes, grid: Grid, assignment: HeatmapAssignment, image: int
     left, top = ((grid.offset - 0.5) * stride for stride in (stride_x, stride_y))
     extent = (left, left + columns * stride_x, top + rows * stride_y, top)
     colors = LinearSegmentedColormap.from_list("heat", [_PAPER, _HEAT])
-    axes.imshow(heat.view(rows, columns).cpu().numpy(), colors, vmin=0, vmax=1, extent=extent, interpolation="nearest")
+    cells = heat.view(rows, columns).cpu().numpy()
+    opacity = cells if axes.images else None  # A photo shows through where it is cold.
+    axes.imshow(cells, colors, vmin=0, vmax=1, alpha=opacity, extent=extent, interpolation="nearest", label="heat map")
 
 
 def _draw_dots(axes: Axes, centers: Tensor, style: dict[str, Any]) -> None:

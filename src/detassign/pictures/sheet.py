@@ -3,12 +3,13 @@
 import math
 import textwrap
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from detassign.pictures.assignment import ALARM, FAINT_INK, INK, draw_assignment, image_size, legend_handles
+from detassign.pictures.assignment import ALARM, FAINT_INK, INK, Details, draw_assignment, image_size, legend_handles
 from detassign.pictures.captions import counts, remark
 from detassign.structures.assignment import Assignment
 from detassign.structures.grid import Grid
@@ -19,6 +20,7 @@ _PANEL_WIDTH, _GAP, _HEADING, _LEGEND, _COUNTS, _LINE = 5.6, 0.25, 0.8, 0.35, 0.
 _TITLE_CHARACTERS = 52
 _MOST_COLUMNS = 4  # Any more, and the captions cannot be read with the sheet as wide as a screen.
 _HANDLES_PER_COLUMN = 3
+_TALLEST = 2  # Height over width. A taller image is drawn narrower.
 
 
 class Panel(NamedTuple):
@@ -28,6 +30,7 @@ class Panel(NamedTuple):
     priors: Grid | Priors
     assignment: Assignment
     image: int = 0
+    details: Details | None = None
 
 
 def draw_sheet(panels: Sequence[Panel], title: str = "", subtitle: str = "") -> Figure:
@@ -38,7 +41,8 @@ def draw_sheet(panels: Sequence[Panel], title: str = "", subtitle: str = "") -> 
     rows = math.ceil(len(panels) / columns)
     titles = [textwrap.wrap(panel.title, _TITLE_CHARACTERS) for panel in panels]
     caption = _COUNTS + _LINE * max(map(len, titles))
-    panel_height = _PANEL_WIDTH * max(tall / wide for tall, wide in (image_size(panel.priors) for panel in panels))
+    tallest = max(tall / wide for tall, wide in (image_size(panel.priors, panel.details) for panel in panels))
+    panel_height = _PANEL_WIDTH * min(tallest, _TALLEST)
     width = columns * (_PANEL_WIDTH + _GAP) + _GAP
     heading = _HEADING if title or subtitle else 0
     header = heading + _LEGEND + _LINE * max(3 - columns, 0)  # A narrow sheet's legend may take several lines.
@@ -49,14 +53,16 @@ def draw_sheet(panels: Sequence[Panel], title: str = "", subtitle: str = "") -> 
         row, column = divmod(number, columns)
         left, bottom = _GAP + column * (_PANEL_WIDTH + _GAP), height - header - (row + 1) * (caption + panel_height)
         axes = figure.add_axes((left / width, bottom / height, _PANEL_WIDTH / width, panel_height / height))
-        draw_assignment(axes, panel.priors, panel.assignment, panel.image)
+        draw_assignment(axes, panel.priors, panel.assignment, panel.image, panel.details)
         # With `y` given, Matplotlib does not measure the whole panel to place the title.
-        axes.set_title("\n".join(lines), loc="left", y=1, pad=20, color=INK, fontsize=12, fontweight="bold")
+        axes.set_title(
+            "\n".join(lines), loc="left", y=1, pad=20, color=INK, fontsize=12, fontweight="bold", parse_math=False
+        )
         _write_counts(axes, panel)
 
-    inches = figure.dpi_scale_trans
-    figure.text(_GAP, height - 0.48, title, transform=inches, color=INK, fontsize=17, fontweight="bold")
-    figure.text(_GAP, height - 0.76, subtitle, transform=inches, color=FAINT_INK, fontsize=11 if columns > 1 else 9)
+    write = partial(figure.text, _GAP, transform=figure.dpi_scale_trans, parse_math=False)
+    write(height - 0.48, title, color=INK, fontsize=17, fontweight="bold")
+    write(height - 0.76, subtitle, color=FAINT_INK, fontsize=11 if columns > 1 else 9)
     figure.legend(
         handles=legend_handles(figure.axes),
         ncols=_HANDLES_PER_COLUMN * columns,
@@ -74,10 +80,11 @@ def draw_sheet(panels: Sequence[Panel], title: str = "", subtitle: str = "") -> 
 
 
 def _write_counts(axes: Axes, panel: Panel) -> None:
-    _, priors, assignment, image = panel
+    _, priors, assignment, image, details = panel
     words = ", ".join(filter(None, [counts(priors, assignment, image), remark(assignment, image)]))
     axes.annotate(words, (0, 1), (0, 6), "axes fraction", "offset points", color=FAINT_INK)
-    lost = int((assignment.lost() & (assignment.objects.image == image)).sum())
+    untaught = assignment.lost() if details is None else assignment.lost() | details.dropped | details.negligible
+    lost = int((untaught & (assignment.objects.image == image)).sum())
     verdict = f"{lost} lost" if lost else "none lost"
     color, weight = (ALARM, "bold") if lost else (FAINT_INK, "normal")
     axes.annotate(verdict, (1, 1), (0, 6), "axes fraction", "offset points", color=color, weight=weight, ha="right")

@@ -1,0 +1,100 @@
+"""Predictions from a real Ultralytics detection checkpoint."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from detassign.audit.methods import Method, level_strides
+from detassign.audit.placing import Integers, Placed
+from detassign.datasets.dataset import Dataset
+from detassign.pictures.photos import read_photo
+from detassign.structures.grid import Grid
+from detassign.structures.objects import Objects
+from detassign.structures.predictions import Predictions
+from detassign.structures.priors import Priors
+
+_PADDING_GREY = 114  # As in training.
+
+
+class Checkpoint:
+    """A network, and for each class of a data set its column of the logits.
+
+    The file is a pickle, so loading it runs whatever code it holds.
+    """
+
+    def __init__(self, path: Path, dataset: Dataset) -> None:
+        if not path.is_file():  # The host would try to download it.
+            raise ValueError(f"the weights {path} do not exist")
+        absent = [name for name, file in zip(dataset.image_names, dataset.image_paths, strict=True) if file is None]
+        if absent:
+            raise ValueError(f"weights need the images, and {len(absent)} were not found, such as {absent[0]!r}")
+        self.path, self.model = path, _load(path)
+        self.strides = tuple(self.model.stride.tolist())
+        self.columns = _columns(list(self.model.names.values()), dataset.class_names)
+
+    def fitted(self, method: Method) -> Method:
+        """`method` on this network's levels."""
+        grid = None if method.grid is None else method.grid((640, 640))
+        if grid is None or grid.layout.has_boxes or max(grid.layout.shapes_per_cell) > 1:
+            raise ValueError(f"{method.name} does not work on one point a cell, which is what {self.path} predicts for")
+        return Method.of(method, grid=Grid(grid.size, self.strides))
+
+
+class Network:
+    """A checkpoint's predictions. All images of a batch must be the same one, so that a large set is never held."""
+
+    def __init__(self, checkpoint: Checkpoint, placed: Placed, one_to_one: bool) -> None:
+        self.checkpoint, self._placed = checkpoint, placed
+        self._branch = "one2one" if one_to_one else "one2many"
+        self._latest: tuple[int, Tensor, Tensor] | None = None
+
+    def __call__(self, priors: Grid | Priors, objects: Objects, images: Integers) -> Predictions:
+        assert isinstance(priors, Grid)
+        image = int(images[0])
+        if self._latest is None or self._latest[0] != image:
+            self._latest = image, *self._forward(priors, image)
+        return Predictions(*(output.expand(len(images), -1, -1) for output in self._latest[1:]))
+
+    @torch.no_grad()
+    def _forward(self, grid: Grid, image: int) -> tuple[Tensor, Tensor]:
+        coarsest = level_strides(grid)[-1]
+        if any(side % coarsest for side in grid.size):
+            raise ValueError(f"with these weights, imgsz must be a multiple of {coarsest:g}")
+        height, width = self._placed.image_sizes[image].tolist()
+        canvas = np.full((*grid.size, 3), _PADDING_GREY, np.uint8)
+        canvas[:height, :width] = read_photo(self._placed.dataset.image_paths[image], (height, width))
+        model = self.checkpoint.model
+        _, outputs = model(torch.from_numpy(canvas).permute(2, 0, 1)[None] / 255)
+        outputs = outputs.get(self._branch, outputs)
+        if "boxes" not in outputs:
+            raise ValueError(f"{self.checkpoint.path} has lost its {self._branch} head; use a checkpoint of training")
+        before, after = model.model[-1].dfl(outputs["boxes"]).transpose(1, 2).chunk(2, 2)
+        centers, strides = grid.centers(), grid.strides()
+        return outputs["scores"].transpose(1, 2), torch.cat([centers - before * strides, centers + after * strides], 2)
+
+
+def _load(path: Path) -> Any:
+    try:
+        from ultralytics.nn.tasks import load_checkpoint
+    except ImportError as error:
+        raise ValueError(f"weights need Ultralytics (pip install ultralytics): {error}") from error
+    try:
+        model: Any = load_checkpoint(str(path.resolve()))[0]
+    except Exception as error:  # Unpickling can raise anything.
+        raise ValueError(f"{path} is not a checkpoint that Ultralytics can load: {error}") from error
+    if type(model.model[-1]).__name__ not in ("Detect", "v10Detect"):
+        raise ValueError(f"{path} has a {type(model.model[-1]).__name__} head; expected a YOLO detection model")
+    return model
+
+
+def _columns(known: list[str], names: tuple[str, ...]) -> Integers:
+    if set(names) <= set(known):
+        return np.array([known.index(name) for name in names])
+    if len(names) != len(known):
+        raise ValueError(
+            f"the weights have {len(known)} classes and the data set {len(names)}, and their names do not match"
+        )
+    return np.arange(len(names))

@@ -1,0 +1,1 @@
+"""An audit as JSON, CSV and HTML. Only `page` and `plots` load templating and plotting."""

@@ -1,0 +1,56 @@
+"""Runs a trial over all images, and keeps a few numbers for each object."""
+
+import numpy as np
+
+from detassign.audit.causes import explain
+from detassign.audit.methods import level_strides
+from detassign.audit.placing import Integers
+from detassign.audit.results import Cause, Result
+from detassign.audit.trial import Step, Trial
+from detassign.datasets.collector import Progress
+
+
+def survey(trial: Trial, negligible: float, progress: Progress) -> Result:
+    placed, images = trial.placed, trial.placed.occupied()
+    grid = trial.grid(placed.canvases[images[0]])
+    strides = () if grid is None else level_strides(grid)
+    levels = len(strides) or 1
+    counts, level_weights = np.zeros((len(placed), levels), np.int32), np.zeros(levels)
+    target, weight = np.zeros((2, len(placed)), np.float32)
+    cause, neighbour = np.zeros(len(placed), np.int8), np.full(len(placed), -1)
+    stage, done, priors = f"Assigning with {trial.name}", 0, 0
+
+    progress(stage, done, len(images))
+    for step in trial.steps(images):
+        index, positives = step.index, step.positives()
+        level = np.cumsum(step.priors.counts).searchsorted(positives.prior, side="right")
+        own = np.bincount(positives.owner * levels + level, minlength=len(index) * levels).reshape(-1, levels)
+        level_weights += np.bincount(level, positives.target, levels)
+        counts[index], target[index] = own, step.best_targets(positives)
+        weight[index] = np.bincount(positives.owner, positives.target, len(index))
+        cause[index[target[index] < negligible]] = Cause.NEGLIGIBLE
+
+        unmatched = np.flatnonzero(~own.any(1) & ~trial.dropped[index])
+        if len(unmatched):
+            cause[index[unmatched]], rivals = explain(trial, step, unmatched)
+            neighbour[index[unmatched]] = np.where(rivals >= 0, placed.rows[rivals], -1)
+        priors += _priors_in(step)
+        done += len(step.images)
+        progress(stage, done, len(images))
+
+    cause[trial.dropped] = Cause.DROPPED
+    return Result(trial, priors / len(images), strides, counts, level_weights, target, weight, cause, neighbour)
+
+
+def count_lost(trial: Trial, images: Integers, negligible: float) -> tuple[int, float]:
+    """How many objects of `images` are lost, and the mean number of priors. This spares the search for causes."""
+    lost = priors = 0
+    for step in trial.steps(images):
+        positives = step.positives()
+        lost += len(step.index) - len(np.unique(positives.owner[positives.target >= negligible]))
+        priors += _priors_in(step)
+    return lost, priors / len(images)
+
+
+def _priors_in(step: Step) -> int:
+    return len(step.priors) * len(step.images)

@@ -1,0 +1,42 @@
+"""Files that are written whole or not at all."""
+
+import errno
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+def check_writable(path: Path) -> None:
+    """Raises `OSError` if `path` cannot be written. Leaves nothing behind."""
+    target = _target(path)
+    if target.exists() and not target.is_file():
+        raise OSError(errno.EINVAL, "it is a folder" if target.is_dir() else "it is not a regular file", str(path))
+    if not target.parent.is_dir():
+        raise OSError(errno.ENOENT, f"there is no folder {target.parent}", str(path))
+    if target.exists() and not os.access(target, os.W_OK):
+        raise OSError(errno.EACCES, "the file is read-only", str(path))
+    tempfile.TemporaryFile(dir=target.parent).close()
+
+
+@contextmanager
+def written_whole(path: Path) -> Iterator[BinaryIO]:
+    """A file that replaces `path` once the block has ended without an error."""
+    check_writable(path)
+    target = _target(path)
+    # Not from tempfile, whose files only their owner can read.
+    partial = target.with_name(f".detassign-{secrets.token_hex(8)}.partial")
+    try:
+        with partial.open("xb") as file:
+            yield file
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _target(path: Path) -> Path:
+    """A link is written through, not replaced."""
+    return Path(os.path.realpath(path))

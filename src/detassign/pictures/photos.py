@@ -1,0 +1,22 @@
+"""Reads a data set's image at the size that a network sees."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+Photo = NDArray[np.uint8]
+
+
+def read_photo(path: Path | None, size: tuple[int, int]) -> Photo:
+    """`[height, width, 3]` RGB, upright. Raises `ValueError` if there is no such picture."""
+    from PIL import Image, ImageOps
+
+    if path is None or not path.is_file():
+        raise ValueError(f"there is no image {path}")
+    try:
+        with Image.open(path) as image:
+            upright = ImageOps.exif_transpose(image).convert("RGB")
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ValueError(f"cannot read the image {path}: {error}") from error
+    return np.asarray(upright.resize(size[::-1], Image.Resampling.BILINEAR))
