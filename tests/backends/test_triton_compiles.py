@@ -6,17 +6,22 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.presets import PRESETS
+from tests.support.presets import ONE_PER_CLASS
+from tests.support.running import EXHAUSTIVE
+
+# A rule takes ten seconds or more to compile. Between them, these have every kind of scan and every fold.
+CHOSEN = {80: ["centernet", "yolov8"], 90: ["fsaf", "tood"]}
 
 
-@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("capability", CHOSEN)
 def test_every_kernel_compiles_once_with_exact_arithmetic(capability):
+    names = ONE_PER_CLASS if EXHAUSTIVE else CHOSEN[capability]
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.backends.compile_for_gpu", str(capability), *PRESETS]
+    command = [sys.executable, "-m", "tests.backends.compile_for_gpu", str(capability), *names]
     done = subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-4000:]
     report = json.loads(done.stdout)
-    assert list(report) == PRESETS
+    assert list(report) == names
     for name, found in report.items():
         assert found["launches"] > 0, name
         assert found["smallest_cubin"] > 0, name
