@@ -31,8 +31,11 @@ preset, overrides, epoch, reads, classes = rule
 assigner = da.get(preset, **overrides)
 if isinstance(assigner, torch.nn.Module):
     assigner.to(sys.argv[2])
-priors = da.default_grid(preset, size) if proposals is None else da.Priors(proposals)
 objects = da.Objects(*objects, batch_size=batch_size)
+if isinstance(assigner, da.Hungarian):
+    priors = da.Priors.queries(outputs["boxes"].shape[1], objects, size)
+else:
+    priors = da.default_grid(preset, size) if proposals is None else da.Priors(proposals)
 predicted = da.Predictions(**outputs) if outputs else None
 assignment = assigner(priors, objects, predicted, epoch=epoch)
 arguments = {"pairs": (), "heatmap": (classes,), "object_probability": (predicted,)}

@@ -15,6 +15,8 @@ from benchmarks.predictions import STATES, Head
 from benchmarks.priors import Priors
 from benchmarks.workloads import Workload
 
+_QUERIES_A_SIDE = 30  # DINO has 900
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -25,6 +27,7 @@ class Rule:
     reads: tuple[str, ...] = ("matched",)  # as much of the assignment as the peer computes
     least_memory_ratio: float | None = None
     on_proposals: bool = False
+    on_queries: bool = False
     takes_classes: bool = False  # the preset has parameters for each class
     epoch: int | None = None  # set for the row of a warm-up
 
@@ -39,15 +42,28 @@ class Rule:
     def overrides(self, workload: Workload) -> dict[str, int]:
         return {"num_classes": workload.classes} if self.takes_classes else {}
 
+    def grid(self, workload: Workload) -> da.Grid:
+        """Queries predict about reference points that are spread evenly."""
+        if self.on_queries:
+            strides = [side / _QUERIES_A_SIDE for side in workload.size]
+            return da.Grid(workload.size, [strides], level_sizes=[(_QUERIES_A_SIDE,) * 2])
+        return da.default_grid(self.preset, workload.size)
+
+    def priors(self, source: da.Grid | torch.Tensor, objects: da.Objects) -> da.Grid | da.Priors:
+        """As a step makes them, from its grid or its proposals."""
+        if self.on_proposals:
+            return da.Priors(source)
+        return da.Priors.queries(len(source), objects, source.size) if self.on_queries else source
+
     def inputs(self, workload: Workload, state: str | None, device: str) -> Inputs:
         """Generate on the CPU and then move, so that every device gets the same numbers."""
         if self.on_proposals:
             priors = Priors.of_proposals(proposals.generate(workload))
         else:
-            priors = Priors.of(da.default_grid(self.preset, workload.size))
+            priors = Priors.of(self.grid(workload))
         outputs = {}
         if self.head and state:
-            kept = _kept_outputs(workload, da.default_grid(self.preset, workload.size).levels, self.head)
+            kept = _kept_outputs(workload, self.grid(workload).levels, self.head)
             outputs = kept[state] = kept.get(state) or predictions.generate(workload, priors, self.head, state)
         return Inputs(workload, priors, outputs).to(device)
 
@@ -57,13 +73,14 @@ class Rule:
         assigner = da.get(self.preset, **self.overrides(workload))
         if isinstance(assigner, torch.nn.Module):
             assigner.to(device)
-        grid = None if self.on_proposals else da.default_grid(self.preset, workload.size)
+        grid = None if self.on_proposals else self.grid(workload)
         generator = torch.Generator(device).manual_seed(0)
 
         def step() -> dict[str, Any]:
-            priors = da.Priors(inputs.priors.boxes) if grid is None else grid
+            objects = workload.objects()
+            priors = self.priors(inputs.priors.boxes if grid is None else grid, objects)
             predicted = da.Predictions(**outputs) if outputs else None
-            assignment = assigner(priors, workload.objects(), predicted, generator=generator, epoch=self.epoch)
+            assignment = assigner(priors, objects, predicted, generator=generator, epoch=self.epoch)
             arguments = {"pairs": (), "heatmap": (workload.classes,), "object_probability": (predicted,)}
             values = {name: getattr(assignment, name) for name in self.reads}
             return {name: value(*arguments[name]) if name in arguments else value for name, value in values.items()}

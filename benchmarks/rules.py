@@ -1,6 +1,6 @@
 """The rows of the benchmark. A new rule needs an entry here, and an adapter in `peers/` if its peer is new."""
 
-from benchmarks.baselines import darknet, ota
+from benchmarks.baselines import darknet, gaussians, ota
 from benchmarks.peers import mmdet, mmdet_heads, mmyolo, torchvision, ultralytics, yolov5, yolox
 from benchmarks.predictions import Head
 from benchmarks.rule import Rule
@@ -23,6 +23,8 @@ _PAIRS = ("pairs",)
 _ANCHORS = Head()
 _DISTANCES = Head(initial_side=2)  # each starts at exp(0) strides
 _AUTOASSIGN = Head(initial_side=8, objectness=True)  # each distance starts at 4 strides
+_QUERIES = Head(initial_side=1.5)  # DINO starts with boxes of 5% of the image
+_YOLOF = Head(most_shift=1)
 _YOLOV1 = Head(initial_side=1, most_shift=0.5)
 _DARKNET = Head(most_shift=0.5)
 _YOLOV6 = Head(initial_side=16)  # each distance starts at the mean of 17 equally likely bins
@@ -74,6 +76,15 @@ _GROUPS = {
         Rule("ota", ota.OTA, _DENSE, _DISTANCES, _SOFT),
         Rule("tood", mmdet.TOOD, _DENSE, _DISTANCES, _SOFT),
         Rule("fsaf", mmdet_heads.FSAF, _DENSE, _DISTANCES, ("matched", "ignored_classes")),
+    ),
+    "further": (
+        Rule("rtmdet", mmdet.RTMDet, _DENSE, _DISTANCES, _SOFT),
+        Rule("paa", mmdet_heads.PAA, _DENSE, _ANCHORS),
+        Rule("yolof", mmdet.YOLOF, _DENSE, _YOLOF),
+        Rule("nwd", gaussians.NWD, _DENSE),
+        Rule("rfla", gaussians.RFLA, _DENSE),
+        # On a GPU the peer to beat is a batched solver, not this one.
+        Rule("hungarian", mmdet.Hungarian, _least(None, 2, 2, None, None), _QUERIES, on_queries=True),
     ),
     "learned": (
         Rule("autoassign", mmdet_heads.AutoAssign, _DENSE, _AUTOASSIGN, _PAIRS, takes_classes=True),

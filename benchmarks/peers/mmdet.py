@@ -142,3 +142,38 @@ class TOOD(Assigner):
     def fields(self, inputs: Inputs, image: int) -> dict[str, Tensor]:
         logits, boxes = (inputs.outputs[key][image].float() for key in ("logits", "boxes"))
         return {"priors": inputs.priors.boxes, "bboxes": boxes, "scores": logits.sigmoid()}
+
+
+class RTMDet(Assigner):
+    config: ClassVar = {"type": "DynamicSoftLabelAssigner", "topk": 13}
+
+    def fields(self, inputs: Inputs, image: int) -> dict[str, Tensor]:
+        logits, boxes = (inputs.outputs[key][image].float() for key in ("logits", "boxes"))
+        priors = torch.cat([inputs.priors.centers, inputs.priors.strides], dim=1)
+        return {"priors": priors, "bboxes": boxes, "scores": logits}
+
+
+class YOLOF(Assigner):
+    config: ClassVar = {"type": "UniformAssigner", "pos_ignore_thr": 0.15, "neg_ignore_thr": 0.7}
+
+    def fields(self, inputs: Inputs, image: int) -> dict[str, Tensor]:
+        return {"priors": inputs.priors.boxes, "decoder_priors": inputs.outputs["boxes"][image].float()}
+
+
+class Hungarian(Assigner):
+    """With Deformable DETR's costs."""
+
+    config: ClassVar = {
+        "type": "HungarianAssigner",
+        "match_costs": [
+            {"type": "FocalLossCost", "weight": 2.0},
+            {"type": "BBoxL1Cost", "weight": 5.0, "box_format": "xywh"},
+            {"type": "IoUCost", "iou_mode": "giou", "weight": 2.0},
+        ],
+    }
+
+    def fields(self, inputs: Inputs, image: int) -> dict[str, Tensor]:
+        return {"scores": inputs.outputs["logits"][image].float(), "bboxes": inputs.outputs["boxes"][image].float()}
+
+    def keywords(self, inputs: Inputs) -> dict[str, Any]:
+        return {"img_meta": {"img_shape": inputs.workload.size}}

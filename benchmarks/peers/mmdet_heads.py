@@ -228,3 +228,41 @@ class GuidedAnchoring(Head):
             name: torch.stack([torch.cat([level.flatten() for level in image[place]]) for image in result])
             for place, name in ((1, "location_target"), (2, "location_weight"))
         }
+
+
+class PAA(Head):
+    """The assigner, `get_pos_loss` and `paa_reassign`, which fits each object's mixture with scikit-learn.
+
+    It is spared the decoding of its predictions.
+    """
+
+    config: ClassVar = {
+        "type": "PAAHead",
+        "reg_decoded_bbox": True,
+        "anchor_generator": anchors(octave_base_scale=8, scales_per_octave=1, ratios=[1.0]),
+        "loss_cls": {"type": "FocalLoss", "use_sigmoid": True},
+        "loss_bbox": {"type": "GIoULoss", "loss_weight": 1.3},
+        "train_cfg": {"assigner": {"type": "MaxIoUAssigner", "pos_iou_thr": 0.1, "neg_iou_thr": 0.1, "min_pos_iou": 0}},
+    }
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__(inputs)
+        self.head.bbox_coder = SimpleNamespace(decode=lambda anchors, boxes: boxes)
+        self.anchors = self.priors.boxes.split(self.priors.level_counts)
+
+    def assign(self, image: int) -> Tensor:
+        head, objects = self.head, self.objects[image]
+        candidates = head.assigner.assign(self.instances(priors=self.priors.boxes), objects)
+        owner = candidates.gt_inds - 1
+        (positive,) = (owner >= 0).nonzero(as_tuple=True)
+        if not len(positive):
+            return owner
+        weights, box_weights = torch.ones_like(self.priors.boxes[:, 0]), torch.ones_like(self.priors.boxes)
+        predicted = (self.outputs[key][image] for key in ("logits", "boxes"))
+        targets = candidates.labels, weights, objects.bboxes[owner], box_weights
+        (losses,) = head.get_pos_loss(self.anchors, *predicted, *targets, positive)
+        *_, kept, _ = head.paa_reassign(losses, owner, weights, box_weights, positive, owner[positive], self.anchors)
+        return owner.masked_fill(kept[:, 0] == 0, da.BACKGROUND)
+
+    def indices(self, result: list[Tensor]) -> Tensor:
+        return torch.stack(result)

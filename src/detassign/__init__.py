@@ -5,6 +5,10 @@ from detassign.anchors.autoanchor import AnchorFit, AutoAnchorResult, anchor_fit
 from detassign.anchors.kmeans import kmeans_anchors
 from detassign.anchors.meta_anchor import MetaAnchor
 from detassign.anchors.sizes import object_sizes
+from detassign.audit.auditing import audit
+from detassign.audit.methods import Head, Method
+from detassign.audit.report import Audit
+from detassign.audit.results import Cause
 from detassign.backends import backend, backend_for
 from detassign.datasets.dataset import Dataset
 from detassign.datasets.findings import DatasetError, Finding
@@ -18,24 +22,32 @@ from detassign.rules.autoassign import AutoAssign, WeightedBags
 from detassign.rules.base import Rule
 from detassign.rules.best_shape import BestShape
 from detassign.rules.centernet import CenterNet, HeatmapAssignment
+from detassign.rules.ensure_positives import EnsurePositives
 from detassign.rules.fcos import FCOS
 from detassign.rules.freeanchor import AnchorBags, FreeAnchor
 from detassign.rules.fsaf import FSAF, LevelAssignment
 from detassign.rules.guided_anchoring import GuidanceAssignment, GuidedAnchoring
+from detassign.rules.hungarian import Hungarian
 from detassign.rules.max_iou import MaxIoU
+from detassign.rules.nwd import NWD
 from detassign.rules.ota import OTA, TransportAssignment
+from detassign.rules.paa import PAA, MixtureAssignment
 from detassign.rules.presets import default_grid, get, list_methods
+from detassign.rules.ranking import RFLA, RankedNWD
 from detassign.rules.shape_ratio import ShapeRatio
 from detassign.rules.simota import SimOTA
+from detassign.rules.soft_label import DynamicSoftLabel
 from detassign.rules.task_aligned import TaskAligned
 from detassign.rules.tood import TOOD
+from detassign.rules.uniform_matching import UniformMatching
 from detassign.rules.yolov1 import YOLOv1
 from detassign.rules.yolov7 import YOLOv7
 from detassign.sampling.mining import mine_hard_negatives, ohem_joint, ohem_split
 from detassign.sampling.result import SampledAssignment
 from detassign.sampling.uniform import Sampled, sample_randomly
+from detassign.steps.authoring import FormulaError
 from detassign.steps.faults import LabelError, check
-from detassign.structures.assignment import BACKGROUND, IGNORED, Assignment
+from detassign.structures.assignment import BACKGROUND, IGNORED, Assignment, Rescue
 from detassign.structures.entries import ClassEntries
 from detassign.structures.grid import Grid
 from detassign.structures.objects import Objects
@@ -51,35 +63,49 @@ __all__ = [
     "FCOS",
     "FSAF",
     "IGNORED",
+    "NWD",
     "OTA",
+    "PAA",
+    "RFLA",
     "TOOD",
     "AnchorBags",
     "AnchorFit",
     "Assignment",
+    "Audit",
     "AutoAnchorResult",
     "AutoAssign",
     "BestShape",
+    "Cause",
     "CenterNet",
     "ClassEntries",
     "Criterion",
     "Dataset",
     "DatasetError",
+    "DynamicSoftLabel",
+    "EnsurePositives",
     "Finding",
+    "FormulaError",
     "FreeAnchor",
     "Grid",
     "GuidanceAssignment",
     "GuidedAnchoring",
+    "Head",
     "HeadOutputs",
     "HeatmapAssignment",
+    "Hungarian",
     "LabelError",
     "LevelAssignment",
     "Losses",
     "MaxIoU",
     "MetaAnchor",
+    "Method",
+    "MixtureAssignment",
     "Objects",
     "PairAssignment",
     "Predictions",
     "Priors",
+    "RankedNWD",
+    "Rescue",
     "Rule",
     "Sampled",
     "SampledAssignment",
@@ -87,10 +113,12 @@ __all__ = [
     "SimOTA",
     "TaskAligned",
     "TransportAssignment",
+    "UniformMatching",
     "WeightedBags",
     "YOLOv1",
     "YOLOv7",
     "anchor_fit",
+    "audit",
     "auto_anchor",
     "backend",
     "backend_for",

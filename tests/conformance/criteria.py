@@ -12,7 +12,7 @@ from tests.conformance.methods import learned, prediction_driven, yolov5
 from tests.conformance.methods.max_iou import max_iou
 
 # The names of terms that differ from ours.
-TERMS = {"cls": "class", "wh": "size", "pos": "positive", "neg": "negative"}
+TERMS = {"cls": "class", "wh": "size", "pos": "positive", "neg": "negative", "giou": "box"}
 CORNERS = losses.Corners()
 
 
@@ -44,6 +44,8 @@ def head_outputs(inputs: dict, prefix: str = "pred") -> da.HeadOutputs | None:
     regression = first("raw", "deltas", "shape", "boxes")
     if f"{prefix}_wh" in inputs:
         regression = torch.cat([first("offset"), first("wh")], 2)
+    if f"{prefix}_angle" in inputs and regression is not None:
+        regression = torch.cat([regression, first("angle")[..., None]], 2)
     if regression is None:
         return None
     return da.HeadOutputs(first("logits", "cell_scores"), regression, first("objectness", "location"))
@@ -93,10 +95,26 @@ def centernet(case: Case):
     return da.criterion("centernet", case.rule(), class_term=term, **weights, **case.same("shared_cell"))
 
 
-@loss_of("fsaf", "ota")
+@loss_of("fsaf", "ota", "paa", "uniform")
 def decoded_focal_detector(case: Case):
     weights = case.options(box_weight="box_weight", branch_weight="iou_weight")
-    return da.criterion(case.meta["method"], case.rule(), coder=CORNERS, class_term=focal(case), **weights)
+    name = "yolof" if case.meta["method"] == "uniform" else case.meta["method"]
+    return da.criterion(name, case.rule(), coder=CORNERS, class_term=focal(case), **weights)
+
+
+@loss_of("dynamic_soft_label")
+def rtmdet(case: Case):
+    term = losses.QualityFocal(case.params["qfl_gamma"])
+    return da.criterion("rtmdet", case.rule(), coder=CORNERS, class_term=term, **case.same("box_weight"))
+
+
+@loss_of("hungarian")
+def set_prediction(case: Case):
+    weights = case.same("class_weight", "l1_weight", "background_weight") | case.options(box_weight="giou_weight")
+    background = "last" if case.params["class_cost"] == "softmax" else None
+    return da.criterion(
+        "hungarian", case.rule(), coder=CORNERS, class_term=focal(case), background=background, **weights
+    )
 
 
 @loss_of("tood")
@@ -166,10 +184,13 @@ def yolox(case: Case):
     return da.criterion("yolox", case.rule(), l1_weight=float(case.params["use_l1"]), **case.same("box_weight"))
 
 
-@loss_of("tal_ultralytics", "yolov6")
+@loss_of("tal_ultralytics", "tal_rotated", "yolov6")
 def task_aligned(case: Case):
     bins, options = case.params["bins"], case.same("box_weight", "class_weight", "distance_weight")
     options["coder"] = losses.DistanceBins(bins) if bins > 1 else losses.Distances()
+    if case.meta["method"] == "tal_rotated":
+        options["coder"] = losses.Rotated(options["coder"])
+        return da.criterion("yolov8_obb", case.rule(), **options, **case.same("angle_weight"))
     if case.meta["method"] == "tal_ultralytics":
         return da.criterion("yolov8", case.rule(), **options)
     options["distance_weight"] *= bins > 1

@@ -56,9 +56,9 @@ class Case:
 
     @cached_property
     def layout(self) -> Layout | None:
-        """None where the priors are proposals."""
+        """None where the priors are proposals or queries."""
         meta = self.meta
-        if meta.get("strides") is None:
+        if not meta.get("strides"):
             return None
         return Layout(tuple(meta["image_size"]), meta["strides"], meta.get("shapes"), meta["offset"])
 
@@ -82,7 +82,7 @@ def stored_scene(case: Case) -> Scene:
     return Scene(
         grid=case.layout.grid if case.layout else None,
         layout=case.layout,
-        prior_boxes=None if case.layout else arrays["priors"],
+        prior_boxes=None if case.layout else arrays.get("priors"),
         boxes=arrays["gt_boxes"],
         labels=arrays["gt_labels"],
         image=arrays["gt_image"],

@@ -166,6 +166,8 @@ def test_ignore_regions(name, backend):
     assert_identical(result.image(2), plain.image(2))
 
     priors = scene.priors().boxes().expand(scene.batch_size, -1, 4)
+    if isinstance(rule, da.Hungarian):  # A query lies where its prediction does.
+        priors = scene.predicted_boxes
     if has_crowd_test(core_of(name)):
         within = ((priors[0, :, :2] >= region[:2]) & (priors[0, :, 2:] <= region[2:])).all(1)
         assert within.any()

@@ -119,10 +119,23 @@ RULES = {
     "yolov5": (da.ShapeRatio(), ANCHORS[::2]),
     "yolov7 auxiliary": (da.get("yolov7_aux"), ANCHORS[:1]),
     "yolov7": (da.YOLOv7(), ANCHORS[::2]),
+    "rtmdet own class": (da.DynamicSoftLabel(5, 1.0, 8.0, class_cost="own", k_from="all"), POINTS[::2]),
+    "rtmdet": (da.DynamicSoftLabel(), (*POINTS, "one level of points")),
+    "paa narrow": (da.PAA(candidate_iou=0.3, topk=3, allowed_border=40), ANCHORS[::2]),
+    "paa": (da.PAA(), ("squares", "one level")),
+    "yolof long lists": (da.UniformMatching(topk=11, positive_iou=0.3, ignore_iou=0.2, crowd_iof=0.5), ANCHORS[1:3]),
+    "yolof": (da.UniformMatching(), ("three shapes", "one level")),
+    "nwd any best": (da.NWD(0.5, 0.1, low_quality="claim_first", low_quality_iou=0, constant=30), ANCHORS[::2]),
+    "nwd": (da.NWD(), ANCHORS[:3]),
+    "nwd ranked": (da.RankedNWD(), ANCHORS),
+    "rfla wasserstein": (da.RFLA("wasserstein", 7, 2, 0.7, 0.01, require_inside=True), ANCHORS[::2]),
+    "rfla": (da.RFLA(), ANCHORS),
+    "hungarian corners": (da.Hungarian("probability", 1, l1_format="xyxy"), POINTS[:1]),
+    "hungarian": (da.Hungarian(), ("two points a cell",)),
 }
 # These choose cells by arithmetic, so they cannot take a list of priors.
 ON_CELLS = (da.BestShape, da.CenterNet, da.GuidedAnchoring, da.ShapeRatio, da.YOLOv1, da.YOLOv7)
-BY_SCORE = (da.FSAF, da.OTA, da.SimOTA, da.TOOD, da.TaskAligned, da.YOLOv7)
+BY_SCORE = (da.DynamicSoftLabel, da.FSAF, da.OTA, da.PAA, da.SimOTA, da.TOOD, da.TaskAligned, da.YOLOv7)
 VARIANTS = ("plain", "padded, with crowds", "listed and masked")
 SETUPS = [(name, layout, variant) for name, (_, own) in RULES.items() for layout in own for variant in VARIANTS]
 # Each rule meets each of its layouts and each variant, though not in every combination.

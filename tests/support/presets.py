@@ -57,9 +57,9 @@ TYPICAL = "yolov8"
 
 every_name = pytest.mark.parametrize("name", da.list_methods())
 every_preset = pytest.mark.parametrize("name", PRESETS)
-# AutoAssign's bags are as large as the objects, so it must wait for their sizes.
+# AutoAssign's bags are as large as the objects, so it must wait for their sizes. Hungarian waits for its solver.
 every_bounded_preset = pytest.mark.parametrize(
-    "name", [n for n in PRESETS if not isinstance(core_of(n), da.AutoAssign)]
+    "name", [n for n in PRESETS if not isinstance(core_of(n), da.AutoAssign | da.Hungarian)]
 )
 every_class = pytest.mark.parametrize("name", PRESETS if EXHAUSTIVE else ONE_PER_CLASS)
 

@@ -31,3 +31,8 @@ def focal(chance: Chance, present: Value, alpha: float, gamma: float) -> Value:
     missed = alpha * (1 - chance.p) ** gamma * chance.if_present
     imagined = (1 - alpha) * chance.p**gamma * chance.if_absent
     return (missed if present else imagined) if isinstance(present, bool) else where(present, missed, imagined)
+
+
+def quality_focal(chance: Chance, target: Value, gamma: float = 2.0) -> Value:
+    """The quality focal loss (Li et al., 2020) of one class, against a `target` from 0 to 1."""
+    return abs(target - chance.p) ** gamma * (target * chance.if_present + (1 - target) * chance.if_absent)

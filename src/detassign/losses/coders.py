@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from torch import Tensor
 from detassign.formulas.boxes import Box, Point
 from detassign.formulas.expression import Value
 from detassign.formulas.ops import clamp, exp, log, maximum, sigmoid, sqrt, where
+from detassign.formulas.rotated import RotatedBox, turned
 from detassign.losses.settings import Checked
 from detassign.structures.checks import FLOATS, check_tensor, widened
 from detassign.structures.grid import Grid
@@ -62,6 +63,7 @@ class Coder(Checked, ABC):
 
     needs_anchors: ClassVar[bool] = False
     needs_strides: ClassVar[bool] = True
+    geometry: ClassVar[Any] = Box
 
     @property
     def channels(self) -> int:
@@ -80,8 +82,8 @@ class Coder(Checked, ABC):
 
     def encode(self, priors: Grid | Priors, boxes: Tensor) -> Tensor:
         """`[B, A, 4]`: the outputs that decode to `[B, A, 4]` boxes. For bins, they are the distances."""
-        place = self._everywhere(priors, "boxes", boxes, 4)
-        return torch.stack(list(self.code(Box(*widened(boxes).unbind(-1)), place)), -1)
+        place = self._everywhere(priors, "boxes", boxes, len(self.geometry._fields))
+        return torch.stack(list(self.code(self.geometry(*widened(boxes).unbind(-1)), place)), -1)
 
     def check_priors(self, priors: Grid | Priors) -> None:
         if self.needs_anchors and not priors.layout.has_boxes:
@@ -99,10 +101,10 @@ class Coder(Checked, ABC):
         return outputs
 
     @abstractmethod
-    def box(self, code: Sequence[Value], place: Place) -> Box: ...
+    def box(self, code: Sequence[Value], place: Place) -> Any: ...
 
     @abstractmethod
-    def code(self, box: Box, place: Place) -> Sequence[Value]: ...
+    def code(self, box: Any, place: Place) -> Sequence[Value]: ...
 
     def _everywhere(self, priors: Grid | Priors, name: str, tensor: Tensor, width: int) -> Place:
         self.check_priors(priors)
@@ -136,23 +138,45 @@ class Corners(Coder):
 class Deltas(Coder):
     """R-CNN's: the centre's shift in anchor sizes, and the log of each side's ratio, times `weights`.
 
-    MMDetection's `target_stds` are 1 / `weights`. Decoding limits each ratio to 62.5, both ways.
+    MMDetection's `target_stds` are 1 / `weights`. Decoding limits each ratio to 62.5, both ways, and the shift to
+    `most_shift` pixels on each axis (YOLOF).
     """
 
     weights: tuple[float, float, float, float] = (1.0, 1.0, 1.0, 1.0)
+    most_shift: float | None = None
     needs_anchors, needs_strides = True, False
 
     def box(self, code: Sequence[Value], place: Place) -> Box:
         x, y, width, height = (value / weight for value, weight in zip(code, self.weights, strict=True))
         wider, taller = (exp(clamp(ratio, -_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO)) for ratio in (width, height))
         center, shape = place.center, place.shape
-        return _sized(Point(center.x + x * shape.x, center.y + y * shape.y), shape.x * wider, shape.y * taller)
+        x, y = x * shape.x, y * shape.y
+        if self.most_shift is not None:
+            x, y = (clamp(shift, -self.most_shift, self.most_shift) for shift in (x, y))
+        return _sized(Point(center.x + x, center.y + y), shape.x * wider, shape.y * taller)
 
     def code(self, box: Box, place: Place) -> Sequence[Value]:
         center, shape = place.center, place.shape
         shift = (box.center.x - center.x) / shape.x, (box.center.y - center.y) / shape.y
         deltas = *shift, log(box.width / shape.x), log(box.height / shape.y)
         return [delta * weight for delta, weight in zip(deltas, self.weights, strict=True)]
+
+
+@dataclass(frozen=True)
+class Shares(Coder):
+    """DETR's, after its sigmoid: centre and size as shares of the prior's box, which for a query is the image."""
+
+    needs_anchors, needs_strides = True, False
+
+    def box(self, code: Sequence[Value], place: Place) -> Box:
+        (x, y, width, height), center, shape = code, place.center, place.shape
+        middle = Point(center.x + (x - 0.5) * shape.x, center.y + (y - 0.5) * shape.y)
+        return _sized(middle, width * shape.x, height * shape.y)
+
+    def code(self, box: Box, place: Place) -> Sequence[Value]:
+        center, shape = place.center, place.shape
+        x, y = (box.center.x - center.x) / shape.x + 0.5, (box.center.y - center.y) / shape.y + 0.5
+        return x, y, box.width / shape.x, box.height / shape.y
 
 
 @dataclass(frozen=True)
@@ -223,6 +247,33 @@ class DistanceBins(Coder):
 
 
 _IN_STRIDES = Distances()
+
+
+@dataclass(frozen=True)
+class Rotated(Coder):
+    """The four distances of `sides`, along the box's own axes, then its angle in radians. Boxes are `[..., 5]`."""
+
+    sides: Distances | DistanceBins = field(default_factory=DistanceBins)
+    geometry = RotatedBox
+
+    @property
+    def channels(self) -> int:
+        return self.sides.channels + 1
+
+    def summary(self, outputs: Tensor) -> Tensor:
+        return torch.cat([self.sides.summary(outputs[..., :-1]), outputs[..., -1:]], -1)
+
+    def traced_summary(self, outputs: Sequence[Value]) -> Sequence[Value]:
+        return [*self.sides.traced_summary(outputs[:-1]), outputs[-1]]
+
+    def box(self, code: Sequence[Value], place: Place) -> RotatedBox:
+        upright = self.sides.box(code[:4], place._replace(center=Point(0.0, 0.0)))
+        shift = turned(upright.center, code[4])
+        return RotatedBox(place.center.x + shift.x, place.center.y + shift.y, *upright.size, code[4])
+
+    def code(self, box: RotatedBox, place: Place) -> Sequence[Value]:
+        upright = Box.around(Point(0.0, 0.0), box.size.times(0.5))
+        return [*self.sides.code(upright, place._replace(center=box.own_offset(place.center))), box.angle]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,16 @@ from typing import Any
 
 from detassign.losses.box_terms import L1, CIoU, GIoU, LogIoU, SmoothL1
 from detassign.losses.class_terms import Focal, PenaltyReducedFocal, QualityFocal, Varifocal
-from detassign.losses.coders import AnchorOffsets, CellOffsets, Corners, Deltas, DistanceBins, Distances
+from detassign.losses.coders import (
+    AnchorOffsets,
+    CellOffsets,
+    Corners,
+    Deltas,
+    DistanceBins,
+    Distances,
+    Rotated,
+    Shares,
+)
 from detassign.losses.criteria.bags import AutoAssignLoss, FreeAnchorLoss
 from detassign.losses.criteria.centernet import CenterNetLoss
 from detassign.losses.criteria.darknet import YOLOv1Loss, YOLOv2Loss, YOLOv3Loss
@@ -14,7 +23,9 @@ from detassign.losses.criteria.guided_anchoring import GuidedAnchoringLoss
 from detassign.losses.criteria.objectness import YOLOv5Loss, YOLOXLoss
 from detassign.losses.criteria.one_stage import OneStageLoss
 from detassign.losses.criteria.sampled import SampledLoss
-from detassign.losses.criteria.task_aligned import TaskAlignedLoss
+from detassign.losses.criteria.set_prediction import SetPredictionLoss
+from detassign.losses.criteria.task_aligned import RotatedTaskAlignedLoss, TaskAlignedLoss
+from detassign.losses.criteria.yolof import YOLOFLoss
 from detassign.losses.criterion import Criterion
 from detassign.rules.base import Rule
 from detassign.rules.presets import find_preset, get
@@ -70,6 +81,21 @@ CRITERIA: dict[str, partial[Any]] = {
         OneStageLoss, coder=Distances("relu"), box_weight=2.0, branch="iou", branch_weight=0.5, average_over_ranks=True
     ),
     "tood": partial(_QUALITY_FOCAL, coder=Distances("exp"), warmup_class_term=Focal()),
+    "paa": partial(
+        OneStageLoss,
+        coder=_SCALED_DELTAS,
+        normaliser="positives_or_images",
+        box_weighting="quality",
+        box_floor=1e-12,
+        box_weight=1.3,
+        branch="iou",
+        branch_weight=0.5,
+    ),
+    "rtmdet": partial(_QUALITY_FOCAL, coder=Distances("exp")),
+    "yolof": partial(YOLOFLoss, coder=Deltas(most_shift=32.0), average_over_ranks=True),
+    "nwd": _RETINANET,
+    "rfla": _RETINANET,
+    "hungarian": partial(SetPredictionLoss, coder=Shares(), average_over_ranks=True),
     "yolov1": partial(YOLOv1Loss, coder=CellOffsets("root", size_scale=7)),
     "yolov2": partial(YOLOv2Loss, coder=AnchorOffsets()),
     "yolov3": partial(YOLOv3Loss, coder=AnchorOffsets()),
@@ -92,6 +118,7 @@ CRITERIA: dict[str, partial[Any]] = {
         _YOLOV7, assigner=get("yolov7", iou_topk=20), second_assigner=get("yolov7_aux"), head_weights=(1.0, 0.25)
     ),
     "yolov8": _YOLOV8,
+    "yolov8_obb": partial(RotatedTaskAlignedLoss, coder=Rotated()),
     "yolov9": _YOLOV8,
     "yolov10": partial(_YOLOV8, second_assigner=get("yolov10_one2one")),
     "yolov10_one2one": _YOLOV8,

@@ -78,6 +78,8 @@ def sigmoid_sums(
     source = assignment.source if isinstance(assignment, SampledAssignment) else assignment
     if isinstance(source, LevelAssignment):
         hidden = true_places(source.ignored_classes)
+        if source.rescue is not None:  # A rescued prior learns its class, even in a shadow.
+            hidden = tuple(axis[source.labels()[hidden[:2]] != hidden[2]] for axis in hidden)
         live = entries.live if entries.live is None else _extended(entries.live, hidden[0], True)
         entries = Places(tuple(map(torch.cat, zip(entries.axes, hidden, strict=True))), live)
         target, weight = _extended(target, hidden[0], 0), _extended(weight, hidden[0], 0)
@@ -110,6 +112,12 @@ def softmax_sums(logits: Tensor, assignment: Assignment, positives: Positives, b
     others, target = class_sums_apart(_share, None, logits, own, highest)
     target = target.view(images, priors) - highest
     return torch.where(trained_on(assignment), (others + target.exp()).log() - target, 0)
+
+
+def softmax_scores(logits: Tensor, background: str) -> Tensor:
+    """`[B, A, C]`: the classes' probabilities from `[B, A, C + 1]` logits."""
+    scores = widened(logits).softmax(2)
+    return scores[..., 1:] if background == "first" else scores[..., :-1]
 
 
 def _background(term: ClassTerm, logit: Value, _: Value) -> Value:

@@ -40,6 +40,13 @@ class AnchorRule(Rule):
         if self.allowed_border is not None:
             scene.removed |= across_border(scene, anchor, self.allowed_border, self.border_inclusive)
 
+    def _remove_excluded(self, scene: Scene, anchor: Box) -> None:
+        """Those outside, and those in a crowd."""
+        self._remove_outside(scene, anchor)
+        crowd = self._crowd(scene, anchor)
+        if crowd is not None:
+            scene.removed |= crowd
+
     def _crowd(self, scene: Scene, anchor: Box) -> Expr | None:
         if not scene.has_regions or self.crowd_iof is None:
             return None

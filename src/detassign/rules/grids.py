@@ -37,6 +37,20 @@ def retinanet_torchvision(size: Sequence[int]) -> Grid:
     return torchvision_anchors(size, PYRAMID, [[int(4 * stride * step) for step in _OCTAVE] for stride in PYRAMID])
 
 
+def rtmdet(size: Sequence[int]) -> Grid:
+    return Grid(size, PYRAMID[:3], offset=0)
+
+
+def yolof(size: Sequence[int]) -> Grid:
+    return Grid(size, [32], [[(side, side) for side in (32, 64, 128, 256, 512)]], offset=0)
+
+
+def rfla(size: Sequence[int]) -> Grid:
+    """Sides are half the receptive fields of a ResNet-50's feature pyramid."""
+    fields = {4: 35, 8: 91, 16: 267, 32: 427, 64: 555}
+    return Grid(size, list(fields), [_shapes([field / 2]).tolist() for field in fields.values()], offset=0)
+
+
 def mmdetection_anchors(size: Sequence[int], strides: Sequence[int], scales: Sequence[float]) -> Grid:
     """Sides are `scales` strides, rounded as MMDetection's are: that decides which anchors tie."""
     return Grid(size, strides, [_shapes(np.multiply(scales, stride)).tolist() for stride in strides], offset=0)

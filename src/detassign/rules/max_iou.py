@@ -57,15 +57,16 @@ class MaxIoU(AnchorRule):
         return False
 
     def recipe(self, scene: Scene) -> None:
-        anchor = self._anchor(scene.pair)
-        self._remove_outside(scene, anchor)
-        crowd = self._crowd(scene, anchor)
-        if crowd is not None:
-            scene.removed |= crowd
+        self._remove_excluded(scene, self._anchor(scene.pair))
+        positives, ignored = self.match(scene)
+        finish(positives, ignored=ignored)
+
+    def match(self, scene: Scene) -> tuple[Matching, Value]:
+        """The positives, and whether an anchor that is none is ignored."""
         too_low = scene.has_objects() if self.ignore_below_iou else False
         best, forced = self._best_objects(scene)
         ignored = (best.value >= self.negative_iou) | (too_low & (best.value < self.ignore_below_iou))
-        finish(best.where((best.value >= self.positive_iou) | forced), ignored=ignored)
+        return best.where((best.value >= self.positive_iou) | forced), ignored
 
     def _best_objects(self, scene: Scene) -> tuple[Matching, Value]:
         """Each anchor's object, and whether it is a low-quality match."""
@@ -81,7 +82,8 @@ class MaxIoU(AnchorRule):
             return from_iou(lowest).best_object(by=overlap), False
 
         # An object's best IoU is at least that of its nearest cells, which leaves few anchors to try.
-        top = from_iou(nearest_cell(scene).max(overlap) if pair.layout.regular else 0.0).top(1, by=overlap)
+        known = nearest_cell(scene).max(overlap) if pair.layout.regular else self.low_quality_iou
+        top = from_iou(known).top(1, by=overlap)
         may_force = (top.best >= self.low_quality_iou) & (top.best > 0)
         is_best = pair.prior_index == top.best_prior if self.low_quality == "claim_first" else overlap == top.best
         reached = from_iou(where(may_force, minimum(top.best, lowest), lowest))

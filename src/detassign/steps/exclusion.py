@@ -3,7 +3,7 @@
 from typing import Literal
 
 from detassign.backends.plan import FALSE, OBJECT
-from detassign.formulas.boxes import Box, iof
+from detassign.formulas.boxes import Box, depth, iof
 from detassign.formulas.expression import Expr, Value
 from detassign.formulas.ops import ceil, floor
 from detassign.steps.pair import Unsuitable
@@ -55,6 +55,15 @@ def in_crowd(scene: Scene, anchor: Box, threshold: float, over: Literal["prior",
 def in_region(scene: Scene) -> Expr:
     """Whether the prior's centre lies inside an ignore region."""
     return centered_in(scene, _region(scene), over="regions").covers_prior()
+
+
+def predicts_in_region(scene: Scene) -> Expr:
+    """Whether the prior's predicted box is centred inside an ignore region: the test for queries, which lie nowhere."""
+    scene.regions_handled = True
+    region, center = _region(scene), scene.pair.predicted.center
+    return (
+        touching(scene, Box(*center, *center), region, over="regions").where(depth(center, region) > 0).covers_prior()
+    )
 
 
 def _region(scene: Scene) -> Box:

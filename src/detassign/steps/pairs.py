@@ -15,7 +15,7 @@ import torch
 from detassign.backends.plan import OBJECT, PRIOR, SLOT, TRUE, Cells, Overlaps, Scan, Scratch, Slots, Write
 from detassign.formulas import keys
 from detassign.formulas.expression import Expr, Value, cast, constant, substitute
-from detassign.formulas.ops import clamp, maximum, where
+from detassign.formulas.ops import clamp, maximum, minimum, where
 from detassign.steps.matching import Matching
 from detassign.steps.pair import SLAB, finite
 from detassign.steps.reductions import Foldable, sound
@@ -60,6 +60,14 @@ class Pairs(Foldable):
         condition = constant(condition) & finite(condition)
         return Pairs(self.scene, *(search.where(condition, selective) for search in self.searches))
 
+    def on_level(self, level: Expr) -> Pairs:
+        """Of a search with a slot for each level and shape, only each object's own `level`. It lists fewer slots."""
+        shapes, per_level = self.scene.pair.layout.shapes_per_cell, partial(self.scene.pair.per_level, level=level)
+        first, count = per_level([sum(shapes[:number]) for number in range(len(shapes))]), per_level(shapes)
+        (search,) = self.searches
+        source = replace(search.source, count=constant(max(shapes)), active=search.source.active & (count > SLOT))
+        return Pairs(self.scene, replace(search, source=source, slab=first + minimum(SLOT, count - 1)))
+
     def then(self, others: Pairs) -> Pairs:
         """Both sets, which must share no pair. In a ranking, all of these come before all of `others`."""
         if len(self.searches) + len(others.searches) > keys.TIERS:
@@ -85,7 +93,7 @@ class Pairs(Foldable):
         key = table[OBJECT, SLOT]
         active = key != 0 if limit is None else (key != 0) & (wanted > SLOT)
         slots = Slots(constant(groups * k), active, maximum(keys.index(key), 0))
-        return Ranked(self.scene, slots, table)
+        return Ranked(self.scene, slots, table, table[OBJECT, row + (wanted - 1)])
 
     def _most_pairs(self) -> int:
         sources = [search.source for search in self.searches]
@@ -138,7 +146,10 @@ class Pairs(Foldable):
                 source = replace(source.rewritten(in_slot), among=source.among, box=source.box)
             else:
                 source = source.rewritten(in_slot)
-        self.scene.add(Scan(source, writes, search.screen, search.keep, search.over))
+        scan = Scan(source, writes, search.screen, search.keep, search.over)
+        if search.slab is not None and isinstance(source, Slots):  # Its prior may be a stand-in.
+            scan = scan.rewritten(in_slot)
+        self.scene.add(scan)
 
 
 class Ranked(Pairs):
@@ -148,13 +159,15 @@ class Ranked(Pairs):
         value: The value that ranked a pair, for formulas over this set.
         best: Each object's first value, or 0 if it has no pair.
         best_prior: Each object's first prior, or -1.
+        cutoff: The value in each object's last place, or minus infinity if it has too few pairs to fill that.
     """
 
-    def __init__(self, scene: Scene, slots: Slots, table: Scratch) -> None:
+    def __init__(self, scene: Scene, slots: Slots, table: Scratch, last: Expr) -> None:
         super().__init__(scene, Search(slots))
         self._slots = slots
         self.value = keys.value(table[OBJECT, SLOT])
         self.best, self.best_prior = keys.value(table[OBJECT, 0]), keys.index(table[OBJECT, 0])
+        self.cutoff = where(last == 0, float("-inf"), keys.value(last))
 
     def stored(self, value: Value) -> Expr:
         """`value`, computed once for each pair, for formulas over this set."""
@@ -170,10 +183,10 @@ class Ranked(Pairs):
             sum((where(place < SLOT, substitute(stored, {SLOT: constant(place)}), 0.0) for place in earlier), 0.0)
         )
 
-    def export(self, count: Value = 1, **values: Value) -> None:
-        """Makes `[N, k]` outputs: `prior`, `count` and each of `values`. All are 0 where there is no pair."""
+    def export(self, count: Value = 1, prefix: str = "", **values: Value) -> None:
+        """Makes `[N, k]` outputs: `prior`, `count` and each of `values`, after a `prefix`. Without a pair all are 0."""
         shape = ("objects", self._slots.count.detail)
-        columns = {name: constant(value) for name, value in {"prior": PRIOR, "count": count, **values}.items()}
+        columns = {prefix + name: constant(v) for name, v in {"prior": PRIOR, "count": count, **values}.items()}
         self.write(
             *(Write.of("set", self.scene.output(name, v.dtype, shape)[OBJECT, SLOT], v) for name, v in columns.items())
         )

@@ -1,12 +1,14 @@
 """Priors that lie on no regular grid."""
 
 from collections.abc import Sequence
+from numbers import Integral
 
 import torch
 from torch import Tensor
 
 from detassign.structures.checks import BOOLEAN, FLOATS, check_tensor, positive_pair, whole_pair
 from detassign.structures.layout import MAX_PRIORS, SLAB, Geometry, Layout, cached, send
+from detassign.structures.objects import Objects
 
 
 class Priors:
@@ -49,6 +51,20 @@ class Priors:
             has_boxes=True,
             has_size=self.size is not None,
         )
+
+    @classmethod
+    def queries(cls, count: int, objects: Objects, image_size: Sequence[int]) -> "Priors":
+        """A transformer's `count` queries, for the batch of `objects` at a padded (height, width).
+
+        A query may learn any object, so its box is its whole image: before padding, if `objects` has `image_sizes`.
+        """
+        if not isinstance(count, Integral) or count < 0:
+            raise ValueError(f"count is {count!r}; expected a whole number of queries")
+        sizes = objects.image_sizes
+        if sizes is None:
+            sizes = send([whole_pair("image_size", image_size)], torch.float32, objects.boxes.device)
+        boxes = torch.nn.functional.pad(sizes.float().flip(1), (2, 0))
+        return cls(boxes[:, None].expand(objects.batch_size, count, 4), image_size=image_size)
 
     def __len__(self) -> int:
         return self.count

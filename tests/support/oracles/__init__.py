@@ -14,6 +14,8 @@ from tests.support.oracles.darknet import best_shape, yolov1
 from tests.support.oracles.fcos import fcos
 from tests.support.oracles.freeanchor import freeanchor
 from tests.support.oracles.fsaf import fsaf
+from tests.support.oracles.further import hungarian, paa, soft_label, uniform_matching
+from tests.support.oracles.gaussians import nwd, ranked_nwd, rfla
 from tests.support.oracles.guided_anchoring import guided_anchoring
 from tests.support.oracles.max_iou import max_iou
 from tests.support.oracles.ota import ota
@@ -28,16 +30,23 @@ ORACLES = {
     da.AutoAssign: autoassign,
     da.BestShape: best_shape,
     da.CenterNet: centernet,
+    da.DynamicSoftLabel: soft_label,
     da.FCOS: fcos,
     da.FSAF: fsaf,
     da.FreeAnchor: freeanchor,
     da.GuidedAnchoring: guided_anchoring,
+    da.Hungarian: hungarian,
     da.MaxIoU: max_iou,
+    da.NWD: nwd,
     da.OTA: ota,
+    da.PAA: paa,
+    da.RFLA: rfla,
+    da.RankedNWD: ranked_nwd,
     da.ShapeRatio: shape_ratio,
     da.SimOTA: simota,
     da.TOOD: tood,
     da.TaskAligned: task_aligned,
+    da.UniformMatching: uniform_matching,
     da.YOLOv1: yolov1,
     da.YOLOv7: yolov7,
 }

@@ -1,4 +1,4 @@
-"""The focal-loss detectors: RetinaNet, FCOS, ATSS, FSAF, OTA and TOOD."""
+"""The focal-loss detectors: RetinaNet, FCOS, ATSS, FSAF, OTA, TOOD, PAA and RTMDet."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -13,7 +13,9 @@ from detassign.losses.outputs import Channels, HeadOutputs
 from detassign.losses.step import Step
 from detassign.losses.sums import sigmoid_sums
 
-Normaliser = Literal["positives", "positives_floored", "positives_or_priors", "per_image", "quality"]
+Normaliser = Literal[
+    "positives", "positives_floored", "positives_or_priors", "positives_or_images", "per_image", "quality"
+]
 Weighting = Literal["none", "centerness", "quality"]
 _BCE, _IOU = BCE(), IoU()
 
@@ -32,7 +34,8 @@ class OneStageLoss(Criterion):
         normaliser: The number of `"positives"`, at least 1. `"positives_floored"` counts an image without any as one
             (MMDetection). `"per_image"` divides each image by its own, and averages (torchvision).
             `"positives_or_priors"` takes the number of priors if there is no positive (FSAF). `"quality"` takes the sum
-            of the qualities, which are then also the class targets.
+            of the qualities, which are then also the class targets. `"positives_or_images"` divides the class term
+            by the number of images if that is larger (PAA).
         box_weighting: The box term is a mean with these weights, whose sum is at least `box_floor`.
         branch: What `objectness` learns at the positives: their `"centerness"`, or the `"iou"` of their predicted box.
         warmup_class_term: Replaces `class_term` during the rule's warm-up, with hard targets and boxes weighed by
@@ -75,6 +78,8 @@ class OneStageLoss(Criterion):
         )
         share = self._share(step, stage.normaliser, count)
         own_share = share[positives.image] * positives.weight
+        if stage.normaliser == "positives_or_images":
+            share = share.clamp(max=1 / step.images)
         if stage.box_weighting != "none":
             box_share = ratings[stage.box_weighting] / box_total.clamp(min=self.box_floor)
         else:

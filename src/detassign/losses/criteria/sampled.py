@@ -11,7 +11,7 @@ from detassign.losses.criterion import Criterion
 from detassign.losses.outputs import Channels, HeadOutputs
 from detassign.losses.positives import trained_on
 from detassign.losses.step import Step
-from detassign.losses.sums import objectness_loss, softmax_sums
+from detassign.losses.sums import objectness_loss, softmax_scores, softmax_sums
 from detassign.sampling.mining import mine_hard_negatives
 from detassign.sampling.ranking import count
 from detassign.structures.checks import widened
@@ -51,8 +51,7 @@ class SampledLoss(Criterion):
             assert outputs.objectness is not None
             return widened(outputs.objectness).sigmoid()[..., None]
         assert outputs.logits is not None
-        scores = widened(outputs.logits).softmax(2)
-        return scores[..., 1:] if self.background == "first" else scores[..., :-1]
+        return softmax_scores(outputs.logits, self.background)
 
     @property
     def _background_column(self) -> int | None:

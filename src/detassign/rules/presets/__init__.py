@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from detassign.rules.base import Rule
-from detassign.rules.presets import one_stage, two_stage, yolo
+from detassign.rules.presets import further, one_stage, two_stage, yolo
 from detassign.rules.presets.preset import Preset
 from detassign.structures.grid import Grid
 
-PRESETS = two_stage.PRESETS | one_stage.PRESETS | yolo.PRESETS
+PRESETS = two_stage.PRESETS | one_stage.PRESETS | yolo.PRESETS | further.PRESETS
 
 
 def list_methods() -> list[str]:
@@ -65,5 +65,5 @@ def default_grid(name: str, size: Sequence[int]) -> Grid:
     """
     grid = find_preset(name).grid
     if grid is None:
-        raise ValueError(f"{name} assigns proposals, so it has no grid: pass them as Priors(boxes)")
+        raise ValueError(f"{name} assigns proposals or queries, and has no grid: use Priors or Priors.queries")
     return grid(size)
