@@ -1,0 +1,118 @@
+"""A change to a model that can be undone, and that follows the model through deepcopy and pickling."""
+
+import warnings
+from typing import Any, Self
+
+import torch.distributed as dist
+from torch import nn
+
+from detassign.integrations.lost_objects import LostObjects
+from detassign.integrations.models import unwrapped
+from detassign.rules.base import Rule
+from detassign.steps.faults import check
+from detassign.structures.assignment import Assignment
+
+_ATTRIBUTE = "_detassign_patch"
+
+
+class Patch:
+    """Plans replacements of instance attributes, and makes them in `install`, once nothing can be refused any more.
+
+    It is not a module, so `state_dict` does not change. It also keeps the epoch for a host that has no hook for it.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        self.model, self.lost_objects = model, LostObjects()
+        self.epoch: int | None = None
+        self._planned: list[tuple[object, str, object]] = []
+        self._saved: list[tuple[object, str, list[object]]] = []
+        self._steps = 0
+        self._warned: set[str] = set()
+        self.replace(model, _ATTRIBUTE, self)
+        self.replace(model, "train", self.train)
+
+    @classmethod
+    def find(cls, model: nn.Module) -> Self | None:
+        found = vars(unwrapped(model)).get(_ATTRIBUTE)
+        return found if isinstance(found, cls) else None
+
+    @classmethod
+    def of(cls, model: nn.Module) -> Self:
+        found = cls.find(model)
+        if found is None:
+            raise ValueError(f"this {type(unwrapped(model)).__name__} is not patched: call patch(model) first")
+        return found
+
+    @classmethod
+    def apply(cls, model: nn.Module, *settings: Any) -> None:
+        """Takes the place of an earlier patch, which stays if this one is refused."""
+        earlier = Patch.find(model)
+        if earlier is not None:
+            earlier.remove()
+        try:
+            patch = cls(unwrapped(model), *settings)
+        except BaseException:
+            if earlier is not None:
+                earlier.install()
+            raise
+        if earlier is not None:
+            patch.lost_objects, patch.epoch = earlier.lost_objects, earlier.epoch
+        patch.install()
+
+    @classmethod
+    def undo(cls, model: nn.Module) -> None:
+        found = cls.find(model)
+        if found is not None:
+            found.remove()
+
+    def replace(self, owner: object, name: str, value: object) -> None:
+        self._planned.append((owner, name, value))
+
+    def install(self) -> None:
+        for owner, name, value in self._planned:
+            attributes = vars(owner)
+            self._saved.append((owner, name, [attributes[name]] if name in attributes else []))
+            attributes[name] = value
+
+    def remove(self) -> None:
+        while self._saved:
+            owner, name, before = self._saved.pop()
+            vars(owner).pop(name, None)
+            vars(owner).update((name, value) for value in before)
+
+    def train(self, mode: bool = True) -> nn.Module:
+        # A loop that calls train() before each step does not begin an epoch with it.
+        if not mode or (self._steps > 1 and self.epoch is None):
+            self.end_epoch()
+        self._steps = 0
+        return type(self.model).train(self.model, mode)
+
+    def count(self, assignment: Assignment) -> None:
+        self.lost_objects.add(assignment)
+        self._steps += 1
+
+    def set_epoch(self, epoch: int) -> None:
+        if epoch != self.epoch:
+            self.end_epoch()
+        self.epoch = epoch
+
+    def epoch_for(self, rule: Rule) -> int | None:
+        if self.epoch is None and rule.core(0) is not rule.core(None):
+            self.warn_once(f"{type(rule).__name__} skips its warm-up until set_epoch(model, epoch) tells it the epoch")
+        return self.epoch
+
+    def end_epoch(self) -> None:
+        counts = self.lost_objects.end_epoch(self.epoch)
+        if counts is None:
+            return
+        if not (dist.is_available() and dist.is_initialized()) or dist.get_rank() == 0:
+            self.show(str(counts))
+        check()
+
+    def show(self, line: str) -> None:
+        print(line)
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            warnings.warn(f"detassign: {message}", stacklevel=2)

@@ -1,0 +1,202 @@
+"""YOLOX, as Megvii and Pixeltable publish it: the whole loss, without the loop over images."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from detassign.backends import backend
+from detassign.formulas.boxes import Box, Point
+from detassign.formulas.expression import Value
+from detassign.integrations.anchors import shared_grid
+from detassign.integrations.hosts import check_version, import_host
+from detassign.integrations.lost_objects import LostObjects
+from detassign.integrations.models import UnsupportedError, as_rule, require_stock
+from detassign.integrations.pairing import check_pairing, sample_grid
+from detassign.integrations.patches import Patch
+from detassign.losses.box_terms import GIoU, IoU
+from detassign.losses.coders import Coder, Place
+from detassign.losses.outputs import HeadOutputs, Losses
+from detassign.losses.presets import criterion
+from detassign.rules.base import Rule
+from detassign.rules.presets import get
+from detassign.structures.grid import Grid
+from detassign.structures.objects import Objects
+
+check_version(import_host("yolox", extra="yolox"), least="0.3", below="1")
+
+from loguru import logger  # noqa: E402
+from yolox.models import yolo_head  # noqa: E402
+
+__all__ = ["follow", "lost_objects", "patch", "set_epoch", "unpatch"]
+
+Model = TypeVar("Model", bound=nn.Module)
+_HEAD_NAMES = ("YoloxHead", "YOLOXHead")
+_BOX_TERMS = {"iou": IoU(power=2), "giou": GIoU()}
+_LOSS_METHODS = (
+    *("get_losses", "get_assignments", "get_l1_target", "get_output_and_grid"),
+    *("get_geometry_constraint", "simota_matching", "get_in_boxes_info", "dynamic_k_matching"),
+)
+
+
+def patch(model: Model, assigner: Rule | str | None = None) -> Model:
+    """Changes a YOLOX model, or its head alone, in place, and returns it.
+
+    Args:
+        assigner: A rule or its name. By default the SimOTA of the installed release.
+
+    Raises:
+        UnsupportedError: If the head's loss is not the published one, or the rule cannot work with it.
+    """
+    _YOLOXPatch.apply(model, None if assigner is None else as_rule(assigner))
+    return model
+
+
+def unpatch(model: Model) -> Model:
+    """Gives the model its own code back. It does nothing to a model that is not patched."""
+    Patch.undo(model)
+    return model
+
+
+def lost_objects(model: nn.Module) -> LostObjects:
+    """The counts of objects without a positive. An epoch ends at `eval()`, `train()` or `set_epoch`."""
+    return Patch.of(model).lost_objects
+
+
+def set_epoch(model: nn.Module, epoch: int) -> None:
+    """In a loop of your own, call it before each epoch, counted from 0, if the rule has a warm-up."""
+    Patch.of(model).set_epoch(epoch)
+
+
+def follow(trainer: Any) -> Any:
+    """Takes the epochs from YOLOX's trainer, which never calls `train()` or `eval()` between them. Returns it."""
+    before, after = trainer.before_epoch, trainer.after_epoch
+
+    def before_epoch() -> None:
+        set_epoch(trainer.model, trainer.epoch)
+        before()
+
+    def after_epoch() -> None:
+        Patch.of(trainer.model).end_epoch()
+        after()
+
+    trainer.before_epoch, trainer.after_epoch = before_epoch, after_epoch
+    return trainer
+
+
+@dataclass(frozen=True)
+class _CenterAndSize(Coder):
+    """The head decodes to these, in pixels, before it calls its loss."""
+
+    needs_strides = False
+
+    def box(self, code: Sequence[Value], place: Place) -> Box:
+        x, y, width, height = code
+        return Box.around(Point(x, y), Point(width / 2, height / 2))
+
+    def code(self, box: Box, place: Place) -> Sequence[Value]:
+        return [*box.center, *box.size]
+
+
+class _Loss:
+    """`get_losses` for one rule. With `use_l1` the head also passes its raw box outputs, and they serve every term."""
+
+    def __init__(self, rule: Rule, box_loss: str) -> None:
+        self.rule = rule
+        self._decoded = criterion("yolox", rule, coder=_CenterAndSize(), box_term=_BOX_TERMS[box_loss])
+        self._raw = criterion("yolox", rule, l1_weight=1.0, box_term=_BOX_TERMS[box_loss])
+
+    def __call__(self, grid: Grid, labels: Tensor, outputs: Tensor, raw: Tensor | None, epoch: int | None) -> Losses:
+        # One split has one gradient buffer, where three slices would each fill their own.
+        boxes, objectness, logits = torch.split(outputs, [4, 1, outputs.shape[2] - 5], 2)
+        chosen = self._decoded if raw is None else self._raw
+        head = HeadOutputs(logits, boxes if raw is None else raw, objectness.squeeze(2))
+        losses: Losses = chosen(grid, _objects(labels), head, epoch=epoch)
+        return losses
+
+
+def _objects(labels: Tensor) -> Objects:
+    """From `[B, G, 5]` rows of class, centre and size, padded with zeros."""
+    rows = labels[..., :5].float()
+    center, half = rows[..., 1:3], rows[..., 3:] / 2
+    return Objects.from_padded(torch.cat([center - half, center + half], 2), rows[..., 0].long(), (rows != 0).any(2))
+
+
+class _YOLOXPatch(Patch):
+    def __init__(self, model: nn.Module, rule: Rule | None) -> None:
+        super().__init__(model)
+        self.head: Any = getattr(model, "head", model)
+        stock = next(getattr(yolo_head, name) for name in _HEAD_NAMES if hasattr(yolo_head, name))
+        require_stock(self.head, stock, *_LOSS_METHODS)
+        box_loss = getattr(self.head.iou_loss, "loss_type", None)
+        if box_loss not in _BOX_TERMS:
+            raise UnsupportedError(f"the head's iou_loss has the type {box_loss!r}; expected 'iou' or 'giou'")
+        self.loss = _Loss(get("simota" if hasattr(stock, "get_in_boxes_info") else "yolox"), box_loss)
+        _check_same_loss(self.head, self.loss)
+        if rule is not None:
+            check_pairing(rule, "YOLOX", sample_grid(len(self.head.strides), anchors=False), predicts=True)
+            self.loss = _Loss(rule, box_loss)
+        self.replace(self.head, "get_losses", self.get_losses)
+
+    def get_losses(
+        self,
+        imgs: Tensor | None,
+        x_shifts: list[Tensor],
+        y_shifts: list[Tensor],
+        expanded_strides: list[Tensor],
+        labels: Tensor,
+        outputs: Tensor,
+        origin_preds: list[Tensor],
+        dtype: torch.dtype,
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | float, Tensor]:
+        raw = torch.cat(origin_preds, 1) if self.head.use_l1 else None
+        losses = self.loss(self._grid(x_shifts), labels, outputs, raw, self.epoch_for(self.loss.rule))
+        assignment, terms = losses.assignment, losses.terms
+        if torch.is_grad_enabled():
+            self.count(assignment)
+        assert assignment.objects.valid is not None
+        per_object = assignment.positive.sum().clamp(min=1) / assignment.objects.valid.sum().clamp(min=1)
+        l1 = 0.0 if raw is None else terms["l1"]
+        return losses.total, terms["box"], terms["objectness"], terms["class"], l1, per_object
+
+    def _grid(self, x_shifts: list[Tensor]) -> Grid:
+        cells = []
+        for shifts, cached in zip(x_shifts, self.head.grids, strict=False):
+            # The head's forward leaves each level's shape in `grids`. Reading the shifts would wait for a GPU.
+            current = cached.ndim == 5 and cached.untyped_storage() is shifts.untyped_storage()
+            columns = cached.shape[3] if current else int(shifts[0, -1]) + 1
+            cells.append((shifts.shape[1] // columns, columns))
+        strides = tuple(self.head.strides[: len(cells)])
+        return shared_grid(tuple(count * strides[0] for count in cells[0]), strides, None, 0.5, tuple(cells))
+
+    def show(self, line: str) -> None:
+        logger.info(line)
+
+
+def _check_same_loss(head: Any, loss: _Loss) -> None:
+    """YOLOX is often copied and edited, which no version number shows. So both losses are tried on a small scene."""
+    random = torch.Generator().manual_seed(0)
+    with torch.device("cpu"), torch.no_grad(), backend("reference"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The host's, about deprecated calls.
+        grid = Grid((96, 96), (8, 16, 32))
+        strides = grid.strides()[None, :, :1]
+        cells = grid.centers()[None] / strides - 0.5
+        raw = torch.rand(1, len(grid), 4, generator=random) + torch.tensor([0, 0, 0.7, 0.7])
+        logits = torch.randn(1, len(grid), 1 + head.num_classes, generator=random) - 2
+        outputs = torch.cat([(raw[..., :2] + cells) * strides, raw[..., 2:].exp() * strides, logits], 2)
+        labels = torch.tensor([[[0, 30.3, 33.1, 31, 27], [head.num_classes - 1, 49.2, 45.7, 58, 66]]])
+        terms = loss(grid, labels, outputs, raw if head.use_l1 else None, None).total
+        images = torch.zeros(1, 3, *grid.size)
+        geometry = [cells[..., 0]], [cells[..., 1]], [strides[..., 0]]
+        try:
+            own = head.get_losses(images, *geometry, labels, outputs, [raw], dtype=outputs.dtype)
+        except (TypeError, ValueError, RuntimeError, IndexError) as error:
+            raise UnsupportedError(f"the head's get_losses is not the published one: it raised {error!r}") from error
+    if len(own) != 6 or not torch.isclose(own[0].float(), terms.float(), rtol=1e-4):
+        raise UnsupportedError(
+            f"the head's loss is not the published one, and the patch would replace it: on a trial scene it gives "
+            f"{float(own[0]):.4f}, not {float(terms):.4f}"
+        )

@@ -1,0 +1,29 @@
+"""Trains a patched model beside the stock one."""
+
+import torch
+
+
+def random_boxes(count, height, width, generator):
+    """Inside the image, with sides from 10 pixels to most of it."""
+    limit = torch.tensor([width, height])
+    size = 10 + torch.rand(count, 2, generator=generator) ** 2 * (0.8 * limit - 10)
+    corner = torch.rand(count, 2, generator=generator) * (limit - size)
+    return torch.cat([corner, corner + size], 1)
+
+
+def assert_same_training(stock, patched, losses_at, steps=3, rate=1e-3):
+    """`losses_at(model, step)` gives the loss terms by name. Each model follows its own gradients."""
+    optimizers = [torch.optim.SGD(model.parameters(), rate) for model in (stock, patched)]
+    for step in range(steps):
+        results = []
+        for model, optimizer in zip((stock, patched), optimizers, strict=True):
+            torch.manual_seed(step)
+            optimizer.zero_grad()
+            terms = losses_at(model, step)
+            sum(terms.values()).backward()
+            results.append(({name: value.detach() for name, value in terms.items()}, torch.rand(1)))
+            optimizer.step()
+        torch.testing.assert_close(results[1], results[0], rtol=1e-4, atol=1e-6)
+        for (name, own), other in zip(stock.named_parameters(), patched.parameters(), strict=True):
+            wanted, got = (torch.zeros_like(own) if p.grad is None else p.grad for p in (own, other))
+            assert (got - wanted).norm() <= 1e-3 * wanted.norm() + 1e-6, (step, name)

@@ -1,0 +1,155 @@
+"""The YOLOX adapter, on a real model of the least width."""
+
+import copy
+import pickle
+import sys
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+import torch
+from torch import nn
+
+import detassign as da
+from detassign.integrations.models import UnsupportedError
+from tests.integrations.side_by_side import assert_same_training, random_boxes
+
+pytest.importorskip("yolox")
+
+from yolox.config import YoloxNano
+from yolox.models import YoloxHead
+from yolox.utils import MeterBuffer, ModelEMA
+
+from detassign.integrations.yolox import follow, lost_objects, patch, unpatch
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+
+
+@pytest.fixture(scope="module")
+def built():
+    torch.manual_seed(0)
+    config = YoloxNano()
+    config.num_classes, config.width, config.depthwise = 3, 0.125, False
+    model = config.get_model()
+    for layer in model.head.reg_preds:
+        nn.init.constant_(layer.bias[2:], 1)  # Boxes large enough for several positives.
+    model.backbone.requires_grad_(False)  # Its batch norms, on maps this small, magnify rounding.
+    return model
+
+
+@pytest.fixture
+def stock(built):
+    return copy.deepcopy(built)
+
+
+def batch(step=0, counts=(5, 0, 3)):
+    generator = torch.Generator().manual_seed(step)
+    height, width = (96, 128) if step % 2 else (128, 96)
+    labels = torch.zeros(len(counts), 8, 5)
+    for rows, count in zip(labels, counts, strict=True):
+        low, high = random_boxes(count, height, width, generator).chunk(2, 1)
+        rows[:count] = torch.cat([torch.randint(3, (count, 1), generator=generator), (low + high) / 2, high - low], 1)
+    return torch.rand(len(counts), 3, height, width, generator=generator) * 255, labels
+
+
+def losses(model, inputs=None):
+    return {name: torch.as_tensor(value).item() for name, value in model(*(inputs or batch())).items()}
+
+
+@pytest.mark.parametrize("box_loss", ["iou", "giou"])
+def test_training_equals_the_stock_one(stock, box_loss):
+    def step_of(model, step):
+        model.head.use_l1 = step >= 2
+        return {name: torch.as_tensor(value).float() for name, value in model(*batch(step)).items()}
+
+    stock.head.iou_loss.loss_type = box_loss
+    assert_same_training(stock, patch(copy.deepcopy(stock)), step_of, steps=4)
+
+
+def test_a_batch_without_objects(stock):
+    inputs = batch(counts=(0, 0))
+    assert losses(patch(copy.deepcopy(stock)), inputs) == pytest.approx(losses(stock, inputs), rel=1e-5)
+
+
+@da.backend("reference")
+def test_copies_stay_patched_and_unpatch_leaves_nothing(stock):
+    before, keys = losses(stock), list(stock.state_dict())
+    wanted = losses(patch(stock, "atss"))
+    assert wanted["num_fg"] != before["num_fg"]
+    assert list(stock.state_dict()) == keys
+    copies = ModelEMA(stock).ema.train(), pickle.loads(pickle.dumps(stock))
+    assert losses(unpatch(stock)) == before
+    assert "get_losses" not in vars(stock.head)
+    assert [losses(other) for other in copies] == [wanted] * 2
+
+
+@pytest.mark.parametrize("rule", ["simota", "fcos", "yolov8"])
+def test_other_rules_are_used(stock, rule):
+    before = losses(stock)
+    with da.backend("reference"):
+        terms = patch(stock, rule)(*batch())
+        terms["total_loss"].backward()
+    assert terms["num_fg"] != pytest.approx(before["num_fg"])
+    assert all(parameter.grad.isfinite().all() for parameter in stock.head.parameters())
+
+
+def test_half_precision_labels_and_outputs(stock):
+    images, labels = batch()
+    wanted = losses(stock)["total_loss"]
+    with torch.autocast("cpu", torch.bfloat16), da.backend("reference"):
+        assert losses(patch(stock), (images, labels.half()))["total_loss"] == pytest.approx(wanted, rel=0.1)
+
+
+def test_the_head_gives_the_levels_shapes(stock, monkeypatch):
+    """Otherwise they are read from the device."""
+    patch(stock)(*batch())
+    monkeypatch.setattr("detassign.integrations.yolox.int", None, raising=False)
+    stock(*batch(1))
+
+
+def test_the_trainer_gives_the_epochs(stock, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch.utils.tensorboard", mock.MagicMock())  # Needed only to write logs.
+    from yolox.core import Trainer
+
+    class Short(Trainer):
+        def __init__(self, model):
+            self.model, self.meter = model, MeterBuffer()
+            self.start_epoch, self.max_epoch, self.no_aug = 3, 5, False
+            self.exp = SimpleNamespace(no_aug_epochs=-1, eval_interval=10)
+
+        def train_in_iter(self):
+            self.meter.update(**self.model(*batch()))
+
+        def save_ckpt(self, ckpt_name):
+            pass
+
+    trainer = follow(Short(patch(stock)))
+    trainer.train_in_epoch()
+    assert [(epoch.epoch, sum(epoch.objects.values())) for epoch in lost_objects(stock).history] == [(3, 8), (4, 8)]
+    assert float(f"{trainer.meter['num_fg'].latest:.1f}") >= 1
+
+
+def test_a_wrong_label_names_its_image(stock):
+    images, labels = batch()
+    labels[2, 1, 0] = 3
+    with pytest.raises(da.LabelError, match=r"image 2, .* label 3"):
+        patch(stock)(images, labels)
+
+
+def test_an_edited_loss_is_refused(stock):
+    stock.head.bcewithlog_loss = nn.BCEWithLogitsLoss(reduction="none", pos_weight=torch.tensor(2.0))
+    with pytest.raises(UnsupportedError, match="not the published one"):
+        patch(stock)
+
+
+def test_other_heads_and_unfit_rules_are_refused(stock):
+    class Own(YoloxHead):
+        def get_assignments(self):
+            pass
+
+    with pytest.raises(UnsupportedError, match="its own get_assignments"):
+        patch(Own(3, width=0.125))
+    with pytest.raises(UnsupportedError, match="found a Linear"):
+        patch(nn.Linear(1, 1))
+    with pytest.raises(UnsupportedError, match="needs anchor boxes"):
+        patch(stock, "retinanet")
