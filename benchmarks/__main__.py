@@ -51,13 +51,17 @@ def start_rules(rules: list[Rule], args: argparse.Namespace, settings: Settings)
 
 
 def time_losses(
-    compare: Callable[..., timing.Row], criteria: list[Criterion], args: argparse.Namespace, settings: Settings
+    title: str,
+    compare: Callable[..., timing.Row],
+    criteria: list[Criterion],
+    args: argparse.Namespace,
+    settings: Settings,
 ) -> Iterator[timing.Row]:
     for name in args.on:
         workload = workloads.load(name, args.workloads)
         for criterion in criteria:
             for state in criterion.states:
-                _progress("loss", name, criterion.name, state)
+                _progress(title, name, criterion.name, state)
                 yield compare(criterion, name, workload, state, settings)
 
 
@@ -92,9 +96,9 @@ ASSIGNMENT_MEASURES = {
     "cold-start": Measure(start_rules, report.cold_start_table, RULES, []),
 }
 MEASURES = ASSIGNMENT_MEASURES | {
-    "loss": Measure(partial(time_losses, loss_timing.compare), report.loss_tables, CRITERIA),
+    "loss": Measure(partial(time_losses, "loss", loss_timing.compare), report.loss_tables, CRITERIA),
     "loss-memory": Measure(weigh_losses, report.loss_memory_table, HOSTED, [loss_memory.WORKLOAD], timed=False),
-    "adapter": Measure(partial(time_losses, loss_timing.compare_adapter), report.adapter_table, ADAPTED),
+    "adapter": Measure(partial(time_losses, "adapter", loss_timing.compare_adapter), report.adapter_table, ADAPTED),
     "step": Measure(time_steps, report.step_table, step.MODELS),
 }
 NAMES = list(RULES | CRITERIA)

@@ -20,12 +20,18 @@ LEAST_SHARE = 1e-4  # of a trained bin
 
 @lru_cache(maxsize=len(predictions.STATES))  # for the next criterion with the same head
 def generate(
-    workload: Workload, grid: da.Grid, head: Head, state: str, coder: Coder, channels: Channels
+    workload: Workload,
+    grid: da.Grid,
+    priors: da.Grid | da.Priors,
+    head: Head,
+    state: str,
+    coder: Coder,
+    channels: Channels,
 ) -> da.HeadOutputs:
-    """On the CPU, and in the workload's dtype."""
+    """On the CPU, and in the workload's dtype. Boxes are generated about `grid`, and encoded on `priors`."""
     columns = replace(workload, classes=max(channels.logits, 1), dtype=torch.float32)
     predicted = predictions.generate(columns, Priors.of(grid), replace(head, objectness=True), state)
-    regression = coder.encode(grid, predicted["boxes"]).nan_to_num_(0, 0, 0)  # where the box is out of its reach
+    regression = coder.encode(priors, predicted["boxes"]).nan_to_num_(0, 0, 0)  # where the box is out of its reach
     if isinstance(coder, DistanceBins):
         regression = _bin_logits(regression, coder.bins, state)
     outputs = predicted["logits"], regression, predicted["objectness"]

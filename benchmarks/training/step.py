@@ -21,7 +21,7 @@ from benchmarks.training.criteria import HOSTED
 from benchmarks.training.passes import relative_difference
 from benchmarks.workloads import Workload
 
-SECONDS = 30  # no turn begins that would end later than this
+SECONDS = 25  # no turn begins that would end later than this
 MOST_TURNS = 5
 
 
@@ -39,8 +39,8 @@ class Model:
 MODELS = {
     name: Model(title, HOSTED[name].host, images * 640**2)
     for name, title, images in (
-        ("yolov8", "YOLO11n", 16),
-        ("yolox", "YOLOX-tiny", 8),
+        ("yolov8", "YOLO11n", 8),
+        ("yolox", "YOLOX-tiny", 4),
         ("retinanet_torchvision", "RetinaNet R50", 1),
     )
 }

@@ -45,8 +45,9 @@ def test_measure_without_any_of_the_rules_is_refused(monkeypatch, capsys):
     assert "--measure step has none of those rules" in capsys.readouterr().err
 
 
-def test_host_without_time_is_compared_on_one_image():
-    row = loss_timing.compare(CRITERIA["yolov8"], "tiny", TINY, "trained", HURRIED)
+@pytest.mark.parametrize("compare", [loss_timing.compare, loss_timing.compare_adapter])
+def test_host_without_time_is_compared_on_one_image(compare):
+    row = compare(CRITERIA["yolov8"], "tiny", TINY, "trained", HURRIED)
     assert (row.lower_bound, row.peer.stopped_after_images) == (True, 1)
     assert row.difference < 1e-4
 
