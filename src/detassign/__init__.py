@@ -1,6 +1,6 @@
 """Label assignment for object detectors: published rules behind one call, with no objects x priors matrix."""
 
-from detassign import losses
+from detassign import losses, recipes
 from detassign.anchors.autoanchor import AnchorFit, AutoAnchorResult, anchor_fit, auto_anchor, evolve_anchors
 from detassign.anchors.kmeans import kmeans_anchors
 from detassign.anchors.meta_anchor import MetaAnchor
@@ -136,6 +136,7 @@ __all__ = [
     "ohem_split",
     "proposal_priors",
     "read_dataset",
+    "recipes",
     "sample_randomly",
     "selective_search",
 ]

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from detassign.formulas.expression import Value
-from detassign.formulas.ops import atan, exp, is_finite, maximum, minimum, sqrt, stop_gradient
+from detassign.formulas.ops import atan, exp, is_finite, maximum, minimum, sqrt, stop_gradient, where
 
 _LEAST_AREA = 1e-6
 _CIOU_EPS = 1e-7
@@ -63,6 +63,10 @@ class Box(NamedTuple):
     def scaled(self, factor: Value) -> Box:
         """About its centre."""
         return Box.around(self.center, self.size.times(factor / 2))
+
+    def resized(self, size: Point) -> Box:
+        """About its centre."""
+        return Box.around(self.center, size.times(0.5))
 
     def grown(self, by: Point) -> Box:
         return Box(self.x1 - by.x, self.y1 - by.y, self.x2 + by.x, self.y2 + by.y)
@@ -144,6 +148,12 @@ def squared_distance(a: Point, b: Point) -> Value:
 def depth(point: Point, box: Box) -> Value:
     """How far `point` lies inside `box`; negative outside."""
     return minimum(minimum(point.x - box.x1, point.y - box.y1), minimum(box.x2 - point.x, box.y2 - point.y))
+
+
+def holding(box: Box, point: Point) -> Box:
+    """`box`; or if `point` is not inside it, the smallest box that holds it and half a pixel around `point`."""
+    outside, widened = depth(point, box) <= 0, hull(box, Box.around(point, Point(0.5, 0.5)))
+    return Box(*(where(outside, wide, own) for wide, own in zip(widened, box, strict=True)))
 
 
 def centerness(point: Point, box: Box) -> Value:

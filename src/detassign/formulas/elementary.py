@@ -1,4 +1,4 @@
-"""exp, log, atan and powers of an expression, from arithmetic alone.
+"""exp, log, sin, atan and powers of an expression, from arithmetic alone.
 
 Each platform's own functions round differently, and would break near-ties differently. These series give the same bits
 on every backend, are within three units in the last place, and vectorise on a CPU.
@@ -14,6 +14,8 @@ from detassign.formulas.expression import Expr, bitcast, cast, constant, node, s
 # ln 2 in two parts. The first has few bits, so its product with an exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_QUARTER_HIGH = 3217 / 2048  # A quarter turn, likewise.
+_QUARTER_LOW = math.pi / 2 - _QUARTER_HIGH
 _ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in the low bits.
 _ROUNDER_BITS = 0x4B400000
 _ROOT_HALF_BITS = 0x3F3504F3
@@ -66,6 +68,17 @@ def atan(x: Expr) -> Expr:
     start = select(steep, math.pi / 2, select(middle, math.pi / 4, 0.0))
     angle = start + rest * _series(rest * rest, [(-1) ** n / (2 * n + 1) for n in range(8)])
     return select(x < 0, -angle, angle)
+
+
+def sin(x: Expr, quarters_ahead: int = 0) -> Expr:
+    """Accurate for angles up to some thousands. One quarter turn ahead, it is the cosine."""
+    shifted = x * (2 / math.pi) + _ROUNDER
+    quarters = shifted - _ROUNDER
+    rest = x - quarters * _QUARTER_HIGH - quarters * _QUARTER_LOW
+    sine = rest * _series(rest * rest, [(-1) ** n / math.factorial(2 * n + 1) for n in range(5)])
+    cosine = _series(rest * rest, [(-1) ** n / math.factorial(2 * n) for n in range(6)])
+    quadrant = bitcast(shifted) + quarters_ahead
+    return select((quadrant & 1) == 0, sine, cosine) * select((quadrant & 2) == 0, 1.0, -1.0)
 
 
 def sqrt(x: Expr) -> Expr:

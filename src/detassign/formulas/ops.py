@@ -70,6 +70,14 @@ def atan(x: Value) -> Value:
     return _unary(x, elementary.atan, torch.atan, lambda value, _: 1 / (1 + value * value))
 
 
+def sin(x: Value) -> Value:
+    return _unary(x, elementary.sin, torch.sin, lambda angle, _: cos(angle))
+
+
+def cos(x: Value) -> Value:
+    return _unary(x, lambda angle: elementary.sin(angle, 1), torch.cos, lambda angle, _: -sin(angle))
+
+
 def floor(x: Value) -> Value:
     return _unary(x, elementary.floor, torch.floor)
 

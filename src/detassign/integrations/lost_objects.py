@@ -39,8 +39,7 @@ class LostObjects:
 
     def add(self, assignment: Assignment) -> None:
         objects, device = assignment.objects, assignment.matched.device
-        boxes = objects.boxes.detach().float()
-        area = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+        area = objects.sizes().prod(1)
         size = torch.bucketize(area, send([[cut**2 for cut in _CUTS]], torch.float32, device)[0], right=True)
         real = torch.ones_like(size) if objects.valid is None else objects.valid.long()
         counts = size.new_zeros(2 * len(SIZES)).index_add_(0, size + len(SIZES) * assignment.lost(), real)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch import Tensor
 from detassign.formulas.boxes import Box, ciou, giou, iou, siou
 from detassign.formulas.expression import Value
 from detassign.formulas.ops import log, maximum, where
+from detassign.formulas.rotated import RotatedBox, probiou
 from detassign.losses.coders import Coder, Place
 from detassign.losses.fused import fused
 from detassign.losses.settings import Checked
@@ -20,10 +22,13 @@ from detassign.structures.checks import FLOATS, check_tensor, widened
 class BoxTerm(Checked, ABC):
     """Call it on two `[..., 4]` tensors for a loss of shape `[...]`."""
 
+    geometry: ClassVar[Any] = Box
+
     def __call__(self, predicted: Tensor, target: Tensor) -> Tensor:
-        check_tensor("predicted", predicted, (*predicted.shape[:-1], 4), FLOATS)
+        width = len(self.geometry._fields)
+        check_tensor("predicted", predicted, (*predicted.shape[:-1], width), FLOATS)
         check_tensor("target", target, predicted.shape, FLOATS, predicted)
-        rows = (widened(boxes).reshape(-1, 4) for boxes in (predicted, target))
+        rows = (widened(boxes).reshape(-1, width) for boxes in (predicted, target))
         return fused(type(self).formula, self, *rows).view(predicted.shape[:-1])
 
     @abstractmethod
@@ -111,6 +116,21 @@ class SIoU(OverlapTerm):
 
     def formula(self, predicted: Sequence[Value], target: Sequence[Value]) -> Value:
         return 1 - siou(Box(*predicted), Box(*target))
+
+
+@dataclass(frozen=True)
+class ProbIoU(BoxTerm):
+    """`1 - ProbIoU` of `[..., 5]` rotated boxes. `blur` adds to their variances, in strides within a criterion."""
+
+    blur: float = 0.01
+    geometry = RotatedBox
+
+    def formula(self, predicted: Sequence[Value], target: Sequence[Value]) -> Value:
+        return 1 - probiou(RotatedBox(*predicted), RotatedBox(*target), self.blur)
+
+    def through(self, coder: Coder, code: Sequence[Value], place: Place, target: Any) -> Value:
+        boxes = coder.box(code, place), target
+        return self.formula(*([*(length / place.stride.x for length in box[:4]), box[4]] for box in boxes))
 
 
 def distribution_focal(logits: Tensor, distances: Tensor) -> Tensor:

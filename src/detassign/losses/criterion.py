@@ -8,6 +8,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from detassign.formulas.expression import Value
+from detassign.formulas.rotated import RotatedBox
 from detassign.losses.coders import Coder
 from detassign.losses.decoding import decode
 from detassign.losses.outputs import Channels, HeadOutputs, Losses
@@ -63,6 +64,9 @@ class Criterion(nn.Module, Checked):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_pairing(self.assigner)
+        box_term = getattr(self, "box_term", None)
+        if box_term is not None and box_term.geometry is not self.coder.geometry:
+            raise ValueError(f"{box_term} cannot compare the boxes of {self.coder}: only one of them is rotated")
 
     def channels(self, num_classes: int) -> Channels:
         """What a head for this criterion outputs at each prior."""
@@ -129,10 +133,8 @@ class Criterion(nn.Module, Checked):
             return classes, []
         if outputs.regression.ndim == 4:
             raise ValueError(f"{type(rule).__name__} reads one box for each prior, and the head has one for each class")
-        if isinstance(rule, nn.Module):  # Gradients flow through what it reads.
-            boxes, flag = self.coder.decode(priors, outputs.regression), ~outputs.regression.isfinite().all()
-        else:
-            boxes, flag = decode(self.coder, rule, priors, objects, outputs.regression, classes)
+        windowed = None if isinstance(rule, nn.Module) else rule  # A plan is kept for as long as its key.
+        boxes, flag = decode(self.coder, windowed, priors, objects, outputs.regression, classes)
         diverged = [flag]
         for name, tensor in (("logits", logits), ("objectness", None if objectness is None else objectness[..., None])):
             if tensor is not None and name not in self._scanned:
@@ -186,6 +188,10 @@ class Criterion(nn.Module, Checked):
             given = ", ".join(type(value).__name__ for value in (priors, objects, outputs))
             raise TypeError(f"a criterion takes a Grid or Priors, then Objects, then HeadOutputs; got {given}")
         self.coder.check_priors(priors)
+        if objects.rotated and self.coder.geometry is not RotatedBox:
+            raise ValueError(
+                f"the objects are rotated, and {self.coder} writes upright boxes: use the criterion yolov8_obb"
+            )
         wanted = self.channels(1)
         for name, last in zip(wanted._fields, self._last_axes(outputs), strict=True):
             if getattr(wanted, name):

@@ -45,8 +45,8 @@ class _Decoding:
         box = self.coder.box(self.coder.traced_summary(outputs), _place(pair))
         finite = sum(value - value for value in (*outputs, *box)) == 0
 
-        decoded = scene.output("decoded", torch.float32, ("images", "priors", 4), zeroed=False)
-        writes = [Write.of("set", decoded[IMAGE, PRIOR, n], where(finite, box[n], torch.nan)) for n in range(4)]
+        decoded = scene.output("decoded", torch.float32, ("images", "priors", len(box)), zeroed=False)
+        writes = [Write.of("set", decoded[IMAGE, PRIOR, n], where(finite, box[n], torch.nan)) for n in range(len(box))]
         read = TRUE if window is None else window.covers_prior()
         scene.add(Scan(Sweep(read), tuple(writes)))
         first, flag = decoded[IMAGE, PRIOR, 0], scene.output("diverged", torch.bool, ("images",))[IMAGE]

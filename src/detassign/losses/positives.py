@@ -110,6 +110,7 @@ def _listed(matched: Tensor, chosen: Tensor | None) -> Tensor:
 def _padded(chosen: Tensor, assignment: Assignment, per_object: int | None) -> tuple[Tensor, Tensor]:
     if per_object is None:
         return torch.arange(len(chosen), device=chosen.device), chosen
+    per_object += 0 if assignment.rescue is None else assignment.rescue.least
     flat = torch.nonzero_static(chosen, size=len(assignment.objects) * per_object)[:, 0]
     return torch.where(flat >= 0, flat, _spread(flat, len(chosen))), flat >= 0
 

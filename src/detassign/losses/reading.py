@@ -1,9 +1,8 @@
 """Reads a head's large outputs without copying them, and writes each one's gradient once, in its own layout."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
@@ -12,8 +11,7 @@ from detassign.backends import backend, backend_for, dense
 from detassign.formulas.expression import Value
 from detassign.losses.fused import fused
 from detassign.structures.checks import widened
-
-_LARGE = 1 << 22  # Bytes.
+from detassign.structures.memory import allocate
 
 
 class Places(NamedTuple):
@@ -85,12 +83,8 @@ def _read(outputs: Tensor, places: Places) -> Tensor:
 def _blank_like(outputs: Tensor, zeroed: bool) -> Tensor:
     """Packed, with the axes in the order of `outputs`, so that the head's backward pass need not copy it."""
     order = [0, *sorted(range(1, outputs.ndim), key=lambda axis: -outputs.stride()[axis])]
-    if outputs.device.type == "cpu" and outputs.nbytes >= _LARGE:
-        # NumPy asks for huge pages, and for pages that come zeroed. Faults on small ones cost more than the loss.
-        flat = torch.from_numpy((np.zeros if zeroed else np.empty)(outputs.nbytes, np.uint8)).view(outputs.dtype)
-    else:
-        flat = (outputs.new_zeros if zeroed else outputs.new_empty)(outputs.numel())
-    return flat.view([outputs.shape[axis] for axis in order]).permute([order.index(n) for n in range(outputs.ndim)])
+    packed = allocate([outputs.shape[axis] for axis in order], outputs.dtype, outputs.device, zeroed)
+    return packed.permute([order.index(axis) for axis in range(outputs.ndim)])
 
 
 class _Take(torch.autograd.Function):
@@ -104,8 +98,22 @@ class _Take(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         places, result = ctx.places, _blank_like(ctx.saved_tensors[0], zeroed=True)
-        shared = places.live is not None or not places.distinct
-        return result.index_put_(places.axes, places.masked(gradient).to(result.dtype), accumulate=shared), None
+        gradient = places.masked(gradient)
+        if places.live is not None or not places.distinct:
+            gradient = _summed_by_place(gradient, places, result.shape)
+        return result.index_put_(places.axes, gradient.to(result.dtype)), None
+
+
+def _summed_by_place(gradient: Tensor, places: Places, shape: Sequence[int]) -> Tensor:
+    """Gives each row the total of the rows that share its place, before a half-precision gradient can round them."""
+    flat, count = places.axes[0], shape[0]
+    for index, size in zip(places.axes[1:], shape[1:], strict=False):
+        flat, count = flat * size + index, count * size
+    leader = flat.new_empty(count).scatter_(0, flat, torch.arange(len(flat), device=flat.device))[flat]
+    totals = torch.zeros_like(gradient)
+    # Each is the way that adds in a fixed order on its device.
+    totals = totals.index_put_((leader,), gradient, True) if flat.is_cuda else totals.index_add_(0, leader, gradient)
+    return totals.index_select(0, leader)
 
 
 class _Sums(torch.autograd.Function):

@@ -1,15 +1,16 @@
 """One head in one training step, as a criterion's terms see it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from detassign.formulas.boxes import Box, Point, centerness, depth, hull
+from detassign.formulas.boxes import Box, Point, centerness, holding
 from detassign.formulas.expression import Value
-from detassign.formulas.ops import where
+from detassign.formulas.rotated import RotatedBox
 from detassign.losses.box_terms import BoxTerm
-from detassign.losses.coders import Coder, Place
+from detassign.losses.coders import Coder, DistanceBins, Distances, Place
 from detassign.losses.fused import fused
 from detassign.losses.outputs import HeadOutputs
 from detassign.losses.positives import Positives
@@ -18,8 +19,6 @@ from detassign.structures.assignment import Assignment
 from detassign.structures.grid import Grid
 from detassign.structures.layout import Layout
 from detassign.structures.priors import Priors
-
-_MARGIN = 0.5  # Pixels between a prior's centre and the side of a box that was widened to hold it.
 
 
 class Step:
@@ -47,7 +46,13 @@ class Step:
         live = positives.places.live
         if live is not None:
             self.table = torch.where(live[:, None], self.table, 1)
-            self.target = torch.where(live[:, None], self.target, torch.arange(4, device=live.device) // 2 * 2)
+            column = torch.arange(self.target.shape[1], device=live.device)
+            self.target = torch.where(live[:, None], self.target, column // 2 * 2)
+        if coder.geometry is RotatedBox and not assignment.objects.rotated:
+            self.target = torch.stack(RotatedBox.of(Box(*self.target.unbind(1))), 1)
+        if assignment.rescue is not None and isinstance(coder, Distances | DistanceBins):
+            held = torch.stack(holding(self.target_box, self.place.center), 1)
+            self.target = torch.where(positives.of_objects(assignment.rescue.outside)[:, None], held, self.target)
         regression = outputs.regression
         if regression.ndim == 3:
             self.regression = positives.of_priors(regression)
@@ -72,8 +77,8 @@ class Step:
         return Place.of(self.table.unbind(1), self.priors.layout)
 
     @property
-    def target_box(self) -> Box:
-        return Box(*self.target.unbind(1))
+    def target_box(self) -> Any:
+        return self.coder.geometry(*self.target.unbind(1))
 
     def box_losses(self, term: BoxTerm) -> Tensor:
         """`[P]`."""
@@ -99,19 +104,13 @@ class Step:
         return values.new_zeros(self.images).index_add_(0, self.positives.image, values)
 
 
-def _holding(box: Box, point: Point) -> Box:
-    outside = depth(point, box) <= 0
-    widened = hull(box, Box.around(point, Point(_MARGIN, _MARGIN)))
-    return Box(*(where(outside, wide, own) for wide, own in zip(widened, box, strict=True)))
-
-
 def _box_loss(
     settings: tuple[BoxTerm, Coder, Layout], code: Sequence[Value], table: Sequence[Value], target: Sequence[Value]
 ) -> Value:
     term, coder, layout = settings
-    place, box = Place.of(table, layout), Box(*target)
-    return term.through(coder, code, place, _holding(box, place.center) if coder.holds_center else box)
+    place, box = Place.of(table, layout), coder.geometry(*target)
+    return term.through(coder, code, place, holding(box, place.center) if coder.holds_center else box)
 
 
 def held_centerness(_: None, center: Sequence[Value], target: Sequence[Value]) -> Value:
-    return centerness(Point(*center), _holding(Box(*target), Point(*center)))
+    return centerness(Point(*center), holding(Box(*target), Point(*center)))

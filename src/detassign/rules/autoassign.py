@@ -104,17 +104,24 @@ class AutoAssign(nn.Module, Rule):
 
         assert predictions.boxes is not None
         fit = giou(Box(*widened(predictions.boxes[image, prior]).unbind(1)), true)
-        confidence = predictions.score_at(image, prior, label) * (-self.box_weight * (1 - fit)).exp()
+        score = predictions.score_at(image, prior, label)
         if predictions.objectness is not None:
-            confidence = confidence * widened(predictions.objectness[image, prior]).sigmoid()
-        weight = center_weight * (self.confidence_scale * confidence).exp()
-        weight = weight / per_bag(weight, "sum", bags.counts).clamp(min=_TINY)[owner]
+            score = score * widened(predictions.objectness[image, prior]).sigmoid()
+        confidence, weight = self.weigh(center_weight, score, 1 - fit, owner, bags.counts)
 
         closeness = 1 / (1 - bags.value).clamp(min=_TINY)
         low, high = (per_bag(closeness, reduce, bags.counts)[owner] for reduce in ("min", "max"))
         negative = ClassEntries(image, prior, label, 1 - (closeness - low + _TINY) / (high - low + _TINY))
         shape = (objects.batch_size, batch.priors.count, predictions.classes)
         return WeightedBags(objects, bags, (center_weight, confidence, weight), negative.merged(shape, keep="last"))
+
+    def weigh(
+        self, center_weight: Tensor, score: Tensor, box_loss: Tensor, owner: Tensor, sizes: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Each pair's confidence, and its share of its bag."""
+        confidence = score * (-self.box_weight * box_loss).exp()
+        weight = center_weight * (self.confidence_scale * confidence).exp()
+        return confidence, weight / per_bag(weight, "sum", sizes).clamp(min=_TINY)[owner]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from numbers import Integral, Real
 
 import torch
 
+from detassign.steps.authoring import check_frozen
 from detassign.steps.pairs import Pairs
 from detassign.steps.runner import run
 from detassign.steps.scene import Scene
@@ -23,6 +24,12 @@ MAX_TOPK = 1024
 class Rule:
     """A label assignment rule. Subclasses are frozen dataclasses, so they print, compare and pickle by parameters."""
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "recipe" in vars(cls):  # What was true of the parent's recipe need not be of this one.
+            for promise in {"window", "most_positives"} - vars(cls).keys():
+                setattr(cls, promise, getattr(Rule, promise))
+
     def __call__(
         self,
         priors: Grid | Priors,
@@ -38,6 +45,7 @@ class Rule:
             ValueError: If an input has the wrong shape or device, or the rule reads something that is missing.
             LabelError: If an object cannot be right. On a GPU, a later call or `detassign.check()` raises it.
         """
+        check_frozen(self)
         return self.assign(Batch(priors, objects, predictions), generator, epoch)
 
     def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> Assignment:

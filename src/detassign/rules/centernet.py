@@ -18,6 +18,7 @@ from detassign.steps.scene import Scene
 from detassign.steps.search import in_cell, in_cells
 from detassign.structures.batch import Batch
 from detassign.structures.entries import ClassEntries
+from detassign.structures.memory import allocate
 from detassign.structures.predictions import Predictions
 from detassign.structures.shared_priors import PairAssignment
 
@@ -44,7 +45,7 @@ class HeatmapAssignment(PairAssignment):
     def heatmap(self, num_classes: int) -> Tensor:
         """`[B, A, C]` float32: 1 at each peak, falling around it. This waits for a GPU."""
         image, prior, label, value = self._peaks(num_classes)
-        heatmap = value.new_zeros((*self.matched.shape, num_classes))
+        heatmap = allocate((*self.matched.shape, num_classes), value.dtype, value.device, zeroed=True)
         flat = (image * self.matched.shape[1] + prior) * num_classes + label
         heatmap.view(-1).scatter_reduce_(0, flat, value, "amax")
         return heatmap

@@ -20,34 +20,50 @@ def transport(
         supply: `[N]`: 0 for an object without pairs.
         image: `[N]`.
     """
-    shape, positions = gain.shape, torch.arange(gain.numel(), device=gain.device).view(gain.shape)
-    is_pair, is_column = present > 0, (present > 0) & (column == positions)
-    column = torch.where(is_pair, column, positions).flatten()
-    gain = torch.where(is_pair, gain, _ABSENT)
+    objects, width = gain.shape
+    position = torch.arange(gain.numel(), device=gain.device)
+    is_pair, gain, column = present.flatten() > 0, gain.flatten(), column.flatten()
+    if gain.is_cuda or torch.compiler.is_compiling():  # Absent pairs stay, each in a column of its own.
+        gain, column = torch.where(is_pair, gain, _ABSENT), torch.where(is_pair, column, position)
+    else:
+        position = is_pair.nonzero()[:, 0]
+        gain, column, is_pair = gain[position], (is_pair.cumsum(0) - 1)[column[position]], is_pair[position]
+    row, pairs = position // width, len(position)
+    is_column = is_pair & (column == torch.arange(pairs, device=gain.device))
+    column_image = torch.where(is_column, image[row], images)  # The other entries go to a spare image.
 
-    def per_image(values: Tensor) -> Tensor:
-        return torch.zeros(images, dtype=torch.int64, device=gain.device).index_add_(0, image, values)[image]
+    def per_image(values: Tensor, index: Tensor) -> Tensor:
+        return values.new_zeros(images + 1).scatter_add_(0, index, values).index_select(0, image)
 
     # A prior that is nobody's candidate goes wholly to the background, in every round.
-    spare = priors - per_image(is_column.sum(1))
-    log_supply, log_background = (
-        supply.clamp(min=1).float().log(),
-        (priors - per_image(supply.long())).clamp(min=1).float().log(),
-    )
-    potential = torch.zeros_like(log_supply)  # Each object's, less its background's.
+    spare = priors - per_image(is_column.long(), column_image)
+    log_ratio = (supply.clamp(min=1) / (priors - per_image(supply.long(), image)).clamp(min=1)).float().log()
+    potential, takes_part = torch.zeros_like(log_ratio), supply > 0  # Each object's, less its background's.
     for _ in range(rounds):
-        logit = (gain + potential[:, None]).flatten()
-        highest = torch.zeros_like(logit).scatter_reduce_(0, column, logit, "amax")
-        terms = ((logit - highest[column]).exp() * _UNIT).long()
-        total = torch.zeros_like(terms).index_add_(0, column, terms).float() / _UNIT + (-highest).exp()
+        logit = gain + potential.index_select(0, row)
+        highest, total = _exp_sums(logit, column, logit.new_zeros(pairs))
+        rest = (-highest).clamp_(min=-80).exp_()
+        total += rest
         background = -(highest + total.log())
-        plan = (logit + background[column]).view(shape)
-        received = per_image(((background.view(shape).exp() * _UNIT).long() * is_column).sum(1)).float() / _UNIT + spare
-        change = log_supply - plan.logsumexp(1) - log_background + received.clamp(min=1 / _UNIT).log()
-        potential = torch.where(supply > 0, potential + change, 0)
+        plan = logit + background.index_select(0, column)
+        received = per_image((rest / total * _UNIT).long(), column_image).float() / _UNIT + spare
+        best, sent = _exp_sums(plan, row, plan.new_full((objects,), _ABSENT))
+        potential = torch.where(
+            takes_part, potential + log_ratio - best + (received.clamp(min=1 / _UNIT) / sent).log(), 0
+        )
 
-    own = torch.where(is_column, background.view(shape), _ABSENT).amax(1)
-    largest = own.new_full((images,), _ABSENT).scatter_reduce_(0, image, own, "amax")[image]
-    share = plan - plan.amax(1, keepdim=True)
-    beaten = background[column].view(shape) - torch.where(spare > 0, 0, largest)[:, None] > share
-    return share.masked_fill(beaten, torch.nan)
+    largest = background.new_full((images + 1,), _ABSENT).scatter_reduce_(0, column_image, background, "amax")[image]
+    share = plan - best[row]
+    beaten = background[column] - torch.where(spare > 0, 0, largest)[row] > share
+    return (
+        share.new_full((objects * width,), torch.nan)
+        .scatter(0, position, share.masked_fill(beaten, torch.nan))
+        .view(objects, width)
+    )
+
+
+def _exp_sums(values: Tensor, group: Tensor, least: Tensor) -> tuple[Tensor, Tensor]:
+    """Each group's largest value, or its `least`, and its sum of exponentials relative to that."""
+    highest = least.scatter_reduce_(0, group, values, "amax")
+    terms = (values - highest.index_select(0, group)).clamp_(min=-30).exp_().mul_(_UNIT).long()
+    return highest, terms.new_zeros(len(highest)).scatter_add_(0, group, terms).float() / _UNIT

@@ -17,7 +17,7 @@ class SampledAssignment(Assignment):
     def __init__(self, source: Assignment, sampled: Tensor) -> None:
         super().__init__(source.matched, source.objects, source._quality)
         self.source: Assignment = source.source if isinstance(source, SampledAssignment) else source
-        self.sampled = sampled
+        self.sampled, self.rescue = sampled, source.rescue
 
     def num_sampled(self) -> Tensor:
         """`[B, 2]` int64: how many positives and background priors each image keeps."""

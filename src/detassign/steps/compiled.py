@@ -38,7 +38,8 @@ def _from_constants(value: Any) -> Any:
         return value
     if value and dataclasses.is_dataclass(value[0]):
         kind, names, parts = value
-        return kind(**dict(zip(names, _from_constants(parts), strict=True)))
+        given = dict(zip(names, _from_constants(parts), strict=True))  # Class variables are among them.
+        return kind(**{field.name: given[field.name] for field in dataclasses.fields(kind)})
     return tuple(map(_from_constants, value))
 
 
@@ -46,7 +47,9 @@ def _from_constants(value: Any) -> Any:
 def _register(rule: Any, recipe: str, signature: Any) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
     """Runs for real, while the compiler traces."""
     key = repr((rule, recipe, signature))
-    traced = _plans[key] = trace(_from_constants(rule), recipe, Signature(Layout(*signature[0]), *signature[1:]))
+    traced = _plans[key] = trace(
+        _from_constants(rule), recipe, Signature(Layout(*signature[0]), *map(_from_constants, signature[1:]))
+    )
     return key, tuple(traced.inputs), tuple(output.name for output in traced.outputs)
 
 
@@ -59,4 +62,5 @@ def _run(key: str, tensors: Sequence[Tensor], sizes: Sequence[int]) -> list[Tens
 
 @_run.register_fake
 def _shapes(key: str, tensors: Sequence[Tensor], sizes: Sequence[int]) -> list[Tensor]:
-    return list(_plans[key].allocate(tuple(sizes), tensors[0].device, torch.empty).values())
+    outputs = zip(_plans[key].outputs, _plans[key].shapes(sizes), strict=True)
+    return [tensors[0].new_empty(shape, dtype=output.dtype) for output, shape in outputs]

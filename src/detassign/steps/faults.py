@@ -68,7 +68,7 @@ def raise_any(rows: Tensor, note: str = "") -> None:
     causes = {
         _BAD_IMAGE: f"the image index is outside 0..{limit - 1}",
         _NOT_FINITE: "the box has a NaN or infinite coordinate",
-        _SWAPPED: "the box has swapped corners; expected x1 <= x2 and y1 <= y2",
+        _SWAPPED: "the box has swapped corners; expected x1 <= x2 and y1 <= y2, or rotated sides that are not negative",
         _BAD_LABEL: f"label {label} is outside 0..{limit - 1}",
     }
     raise LabelError(f"image {image}, {culprit}: {causes[kind]}{note}")

@@ -1,8 +1,6 @@
 """The last step of a recipe: from a matching to the dense results."""
 
-import torch
-
-from detassign.backends.plan import IMAGE, PRIOR, Scan, Sweep, Write
+from detassign.backends.plan import Write
 from detassign.formulas.expression import Value
 from detassign.formulas.ops import where
 from detassign.steps.exclusion import in_region
@@ -14,11 +12,12 @@ from detassign.structures.assignment import BACKGROUND, IGNORED
 def finish(positives: Matching, quality: Value = None, ignored: Value = False) -> None:
     """Makes the outputs `matched` and `quality`. A prior without an object is background, unless it is `ignored`."""
     scene = positives.scene
-    scene.export_priors(matched=labels(positives, left_out(scene) | ignored))
+    matched, target = scene.export_priors(matched=labels(positives, left_out(scene) | ignored))[0], None
     if quality is not None:
-        target = scene.output("quality", torch.float32, ("images", "priors"), zeroed=False)[IMAGE, PRIOR]
-        scene.add(Scan(Sweep(), (Write.of("set", target, 0.0),)))
+        (target,) = scene.export_priors(quality=0.0)
         positives.write(Write.of("set", target, quality))
+    if scene.amendment is not None:
+        scene.amendment.amend(positives, matched, target)
 
 
 def labels(positives: Matching, ignored: Value) -> Value:

@@ -10,11 +10,14 @@ from detassign.formulas.boxes import Box, Point
 from detassign.formulas.classes import Chance
 from detassign.formulas.expression import Expr, Value, cast, constant, node, substitute, variable, walk
 from detassign.formulas.ops import exp, maximum, sigmoid, where
+from detassign.formulas.rotated import RotatedBox
 from detassign.structures import layout
 from detassign.structures.batch import PREDICTED, Signature
 
 # The prior's level and shape. It stays a variable until a scan is made, since a search knows it without any prior.
 SLAB = variable("slab")
+
+_UPRIGHT_ONLY = "takes upright boxes, with four corners; for rotated ones, use the preset yolov8_obb"
 
 
 class Unsuitable(ValueError):
@@ -28,9 +31,22 @@ class Pair:
         self.layout = signature.layout
         self.tensors = {name: Argument(name, dtype, ndim) for name, dtype, ndim in signature.tensors}
         self._background_first = signature.background_first
-        self.object = Box(*(boxes[OBJECT, corner] for corner in range(4)))
+        self.is_rotated, self._predicts_rotated = signature.rotated
+        self.stored = [boxes[OBJECT, column] for column in range(boxes.width)]
+        self.bounds = Box(*self.stored[:4])  # The object, or the upright box around a rotated one.
         self.label = labels[OBJECT, 0]
         self.object_index, self.prior_index = OBJECT, PRIOR
+
+    @property
+    def object(self) -> Box:
+        if self.is_rotated:
+            raise Unsuitable(_UPRIGHT_ONLY)
+        return self.bounds
+
+    @property
+    def rotated_object(self) -> RotatedBox:
+        """An upright one has the angle 0."""
+        return RotatedBox(*self.stored[4:]) if self.is_rotated else RotatedBox.of(self.bounds)
 
     def given(self, name: str, *index: Value) -> Expr:
         """An element of a tensor that came with the call, as float32."""
@@ -69,11 +85,11 @@ class Pair:
     def levels(self) -> int:
         return len(self.layout.shapes_per_cell)
 
-    def per_level(self, values: Sequence[Value]) -> Value:
-        """The one of `values` that belongs to the prior's level."""
-        chosen = values[-1]
-        for level, value in enumerate(values[:-1]):
-            chosen = where(self.level == level, value, chosen)
+    def per_level(self, values: Sequence[Value], level: Expr | None = None) -> Value:
+        """The one of `values` that belongs to the prior's level, or to the given one."""
+        chosen, level = values[-1], self.level if level is None else level
+        for number, value in enumerate(values[:-1]):
+            chosen = where(level == number, value, chosen)
         return chosen
 
     def at_level(self, value: Value, level: int) -> Expr:
@@ -156,7 +172,15 @@ class Pair:
 
     @property
     def predicted(self) -> Box:
+        if self._predicts_rotated:
+            raise Unsuitable(_UPRIGHT_ONLY)
         return Box(*(self._predicted("predicted_boxes", "boxes", corner) for corner in range(4)))
+
+    @property
+    def rotated_predicted(self) -> RotatedBox:
+        if not self._predicts_rotated:
+            return RotatedBox.of(self.predicted)
+        return RotatedBox(*(self._predicted("predicted_boxes", "boxes", column) for column in range(5)))
 
     @property
     def has_predicted(self) -> bool:

@@ -31,6 +31,10 @@ class Foldable(ABC):
         """Each object's largest `value`, or 0 if it has no pair."""
         return keys.value(self._fold("max", where(sound(value), keys.pack(value), 0), per_level=False))
 
+    def fold_key(self, key: Expr) -> Expr:
+        """Each object's largest `key`, or 0."""
+        return self._fold("max", key, per_level=False)
+
     def count(self, per_level: bool = False) -> Expr:
         """How many pairs each object has."""
         return cast(self._fold("add", 1, per_level), torch.int32)

@@ -1,7 +1,6 @@
 """Traces a recipe once for each kind of input, and runs its plan on a batch."""
 
-import ctypes
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 
 import torch
@@ -10,9 +9,11 @@ from torch import Tensor
 from detassign import backends
 from detassign.backends.plan import SIZES, Plan, Program
 from detassign.steps import faults
+from detassign.steps.authoring import explained
 from detassign.steps.pair import Unsuitable
 from detassign.steps.scene import Scene
 from detassign.structures.batch import Batch, Signature
+from detassign.structures.memory import allocate
 
 
 class Traced:
@@ -24,20 +25,18 @@ class Traced:
             getattr(rule, recipe)(scene)
         except Unsuitable as lack:
             raise ValueError(f"{type(rule).__name__} {lack}") from None
+        except (TypeError, AttributeError, RuntimeError) as error:
+            raise explained(error) from error
         self.plan: Plan = scene.plan()
         self.outputs = scene.outputs
         self.arguments = [argument.name for argument in self.plan.arguments()]
         self.inputs = [name for name in self.arguments if name in scene.pair.tensors]
         self._programs: dict[str, Program] = {}
 
-    def allocate(self, sizes: tuple[int, ...], device: torch.device, zeros: Callable[..., Tensor]) -> dict[str, Tensor]:
+    def shapes(self, sizes: Sequence[int]) -> list[list[int]]:
+        """Those of the outputs."""
         named = dict(zip(SIZES, sizes, strict=True))
-        return {
-            name: (zeros if zeroed else torch.empty)(
-                [named[size] if isinstance(size, str) else size for size in shape], dtype=dtype, device=device
-            )
-            for name, dtype, shape, zeroed in self.outputs
-        }
+        return [[named[size] if isinstance(size, str) else size for size in output.shape] for output in self.outputs]
 
     def __call__(self, inputs: dict[str, Tensor], sizes: tuple[int, ...], device: torch.device) -> dict[str, Tensor]:
         backend = backends.backend_for(device)
@@ -48,7 +47,10 @@ class Traced:
         if watch:
             watch.raise_if_seen()
         record = watch.record.expand(sizes[0], -1) if watch else faults.blank(sizes[0], device)
-        outputs = self.allocate(sizes, device, quiet_zeros)
+        outputs = {
+            output.name: allocate(shape, output.dtype, device, output.zeroed)
+            for output, shape in zip(self.outputs, self.shapes(sizes), strict=True)
+        }
         tensors = {**inputs, **outputs, faults.RECORD.name: record}
         self._programs[backend]([tensors[name] for name in self.arguments], sizes)
         if watch:
@@ -56,15 +58,6 @@ class Traced:
         else:
             faults.raise_any(record)
         return outputs
-
-
-def quiet_zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """On a CPU, PyTorch would wake its threads for this, and they would go on spinning beside the kernels'."""
-    tensor = torch.empty(shape, dtype=dtype, device=device)
-    if device.type != "cpu":
-        return tensor.zero_()
-    ctypes.memset(tensor.data_ptr(), 0, tensor.nbytes)
-    return tensor
 
 
 trace = lru_cache(maxsize=512)(Traced)
@@ -76,6 +69,10 @@ def run(rule: Hashable, batch: Batch, recipe: str = "recipe") -> dict[str, Tenso
         # Imported late, and never used eagerly: it loads the compiler, and a custom operator's first call is slow.
         from detassign.steps.compiled import run_as_operator
 
-        return run_as_operator(rule, batch, recipe)
-    traced = trace(rule, recipe, batch.signature())
-    return traced({name: batch.checked(name) for name in traced.inputs}, batch.sizes, batch.device)
+        outputs = run_as_operator(rule, batch, recipe)
+    else:
+        traced = trace(rule, recipe, batch.signature())
+        outputs = traced({name: batch.checked(name) for name in traced.inputs}, batch.sizes, batch.device)
+    if batch.amendment is not None and "matched" in outputs:
+        batch.amended.update(outputs)
+    return outputs

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 
@@ -21,9 +21,10 @@ from detassign.backends.plan import (
     Sweep,
     Write,
 )
-from detassign.formulas.boxes import Point
+from detassign.formulas.boxes import Box, Point
 from detassign.formulas.expression import Expr, Value, constant, substitute
 from detassign.formulas.ops import where
+from detassign.formulas.rotated import RotatedBox
 from detassign.steps import faults
 from detassign.steps.pair import SLAB, Pair, finite
 from detassign.structures import layout
@@ -55,10 +56,14 @@ class Scene:
         self.outputs: list[Output] = []
         self._scans: list[Scan] = []
         self._scratch_count = 0
-        boxes, labels = self.scratch(torch.float32, "object", 4), self.scratch(torch.int32, "object")
+        boxes, labels = (
+            self.scratch(torch.float32, "object", 9 if signature.rotated[0] else 4),
+            self.scratch(torch.int32, "object"),
+        )
         self.pair = Pair(signature, boxes, labels)
         self.has_regions = "ignore_boxes" in self.pair.tensors
         self.regions_handled = False
+        self.amendment: Any = signature.amendment
         self.usable = self._admit_objects()
         self.removed = self._invalid_priors()
 
@@ -75,11 +80,14 @@ class Scene:
         self.outputs.append(Output(name, dtype, shape, zeroed))
         return Argument(name, dtype, len(shape))
 
-    def export_priors(self, **values: Value) -> None:
-        """Makes a `[B, A]` output of each value."""
+    def export_priors(self, **values: Value) -> list[Expr]:
+        """Makes a `[B, A]` output of each value, and returns their elements."""
+        elements = []
         for name, value in values.items():
             target = self.output(name, constant(value).dtype, ("images", "priors"), zeroed=False)
             self.add(Scan(Sweep(), (Write.of("set", target[IMAGE, PRIOR], value),)))
+            elements.append(target[IMAGE, PRIOR])
+        return elements
 
     def export_objects(self, **values: Value) -> None:
         """Makes an `[N]` output of each value."""
@@ -124,9 +132,15 @@ class Scene:
             self.add(Scan(replace(_EACH_ROW, active=fault.found), faults.record(fault, region=True), over="regions"))
         box, label = pair.given_box("boxes", OBJECT), tensors["labels"][OBJECT]
         classes = pair.classes if "logits" in tensors or "scores" in tensors else None
-        fault = faults.find(box, tensors["image"][OBJECT], label, classes)
+        own: tuple[Value, ...] = ()
+        extent = box
+        if pair.is_rotated:
+            own = rotated = RotatedBox(*(pair.given("boxes", OBJECT, column) for column in range(5)))
+            box = rotated.bounds
+            extent = Box(*[box.width - box.width + (box.height - box.height)] * 2, *rotated.size)  # NaN if any is.
+        fault = faults.find(extent, tensors["image"][OBJECT], label, classes)
         valid = tensors["valid"][OBJECT] if "valid" in tensors else TRUE
-        usable = valid & ~fault.found & (box.x2 > box.x1) & (box.y2 > box.y1) & (box.x2 > 0) & (box.y2 > 0)
+        usable = valid & ~fault.found & (extent.x2 > extent.x1) & (extent.y2 > extent.y1) & (box.x2 > 0) & (box.y2 > 0)
         size = pair.image_size
         if size is None and "prior_extent" in tensors:
             size = Point(pair.given("prior_extent", 0), pair.given("prior_extent", 1))
@@ -134,7 +148,7 @@ class Scene:
             usable &= ~((box.x1 >= size.x) | (box.y1 >= size.y))
         self.add(Scan(replace(_EACH_ROW, active=valid & fault.found), faults.record(fault, region=False)))
         admitted = self.scratch(torch.int32, "object")[OBJECT, 0]
-        stored = zip((*pair.object, pair.label, admitted), (*box, label, 1), strict=True)
+        stored = zip((*pair.stored, pair.label, admitted), (*box, *own, label, 1), strict=True)
         self.add(Scan(_EACH_ROW, tuple(Write.of("set", target, value) for target, value in stored), keep=usable))
         return admitted != 0
 

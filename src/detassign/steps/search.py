@@ -9,6 +9,7 @@ from detassign.backends.plan import OBJECT, SLOT, TRUE, ZERO, Cells, Overlaps, S
 from detassign.formulas.boxes import Box, Point, depth, hull, squared_distance
 from detassign.formulas.expression import Expr, Value, constant, variable
 from detassign.formulas.ops import floor, maximum, minimum, sqrt, to_index, where
+from detassign.formulas.rotated import RotatedBox
 from detassign.steps.pairs import Pairs, Ranked, Search
 from detassign.steps.scene import Scene
 from detassign.structures.layout import COLUMNS, FIRST, ROWS, STEP
@@ -54,6 +55,13 @@ def _rectangle(scene: Scene, span: Box, over: Over) -> Pairs:
     first, row_step = _prior_at(scene, span.x1, span.y1), step * scene.pair.slab(COLUMNS)
     cells = Cells(_slabs(scene), (columns > 0) & (rows > 0), first, columns, rows, step, row_step)
     return _pairs(scene, Search(cells, SLOT, over=over))
+
+
+def inside(scene: Scene, box: Box | RotatedBox, margin: float = 0.0) -> Pairs:
+    """`centered_in` for either geometry. A rotated box has no margin, and its sides count as inside."""
+    if isinstance(box, Box):
+        return centered_in(scene, box, margin)
+    return centered_in(scene, box.bounds.grown(Point(0.5, 0.5))).where(box.contains(scene.pair.center), selective=True)
 
 
 def near_center(scene: Scene, radius: float) -> Pairs:
@@ -121,6 +129,11 @@ def home_cell(scene: Scene) -> Pairs:
 def nearest_cell(scene: Scene) -> Pairs:
     """The priors of the cell on each level whose own centre is nearest to the object's."""
     return in_cell(scene, cell_of(scene, scene.pair.object.center, 0.5 - scene.pair.layout.offset))
+
+
+def each_shape(scene: Scene) -> Pairs:
+    """One stand-in pair for each level and shape, for formulas that read nothing else of the prior."""
+    return Pairs(scene, Search(Slots(_slabs(scene), scene.usable, ZERO), SLOT))
 
 
 def given_pairs(scene: Scene, k: int) -> Pairs:

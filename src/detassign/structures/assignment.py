@@ -1,5 +1,7 @@
 """What a rule returns."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,13 +13,31 @@ IGNORED = -2
 _SPARE_COUNTS = 4096
 
 
+class Rescue(NamedTuple):
+    """What `EnsurePositives` did.
+
+    Attributes:
+        least: The number of positives that it aimed for.
+        added: `[N]` int32: how many it gave each object.
+        outside: `[N]` bool: whether one of them is centred outside the object. A head that predicts distances from the
+            prior cannot express that box, so a criterion teaches it the smallest box that holds both.
+    """
+
+    least: int
+    added: Tensor
+    outside: Tensor
+
+
 class Assignment:
     """Which prior learns which object. Nothing here has a gradient, and only `pairs` waits for a GPU.
 
     Attributes:
         matched: `[B, A]` int32: an index into `objects`, or `BACKGROUND`, or `IGNORED`.
         objects: The objects that were assigned.
+        rescue: What `EnsurePositives` added, if it was used.
     """
+
+    rescue: Rescue | None = None
 
     def __init__(self, matched: Tensor, objects: Objects, quality: Tensor | None = None) -> None:
         self.matched, self.objects, self._quality = matched, objects, quality

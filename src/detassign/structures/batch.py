@@ -1,5 +1,6 @@
 """The inputs of one call, laid out as a plan takes them."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import torch
@@ -22,6 +23,8 @@ class Signature(NamedTuple):
     layout: Layout
     tensors: tuple[tuple[str, torch.dtype, int], ...]  # name, dtype and number of dimensions
     background_first: bool | None  # None for a head without a background column
+    rotated: tuple[bool, bool] = (False, False)  # The objects, and the predicted boxes.
+    amendment: Hashable = None  # A step that follows the rule within its plan.
 
 
 class Batch:
@@ -35,6 +38,8 @@ class Batch:
             given = ", ".join(type(value).__name__ for value in (priors, objects, predictions))
             raise TypeError(f"a rule takes a Grid or Priors, then Objects, then Predictions; got {given}")
         self.priors, self.objects, self.predictions = priors, objects, predictions
+        self.amendment: Hashable = None
+        self.amended: dict[str, Tensor] = {}  # The outputs of the plan that had it.
         self.device = objects.boxes.device
         named = {
             "boxes": objects.boxes,
@@ -68,13 +73,15 @@ class Batch:
         """The same batch with further tensors for a recipe to read, and the length of its list of pairs."""
         batch = Batch(self.priors, self.objects, self.predictions)
         batch.tensors = {**self.tensors, **tensors}
+        batch.amendment, batch.amended = self.amendment, self.amended
         batch.sizes = (*self.sizes[:-1], listed)
         return batch
 
     def signature(self) -> Signature:
-        column = self.predictions.background_column
+        column, predicted = self.predictions.background_column, self.predictions.boxes
+        rotated = self.objects.rotated, predicted is not None and predicted.shape[2] == 5
         tensors = tuple([(name, tensor.dtype, tensor.ndim) for name, tensor in self.tensors.items()])
-        return Signature(self.priors.layout, tensors, None if column is None else column == 0)
+        return Signature(self.priors.layout, tensors, None if column is None else column == 0, rotated, self.amendment)
 
     def checked(self, name: str) -> Tensor:
         """A tensor that a rule reads, once it is known to fit the priors and objects. Unread ones need not."""

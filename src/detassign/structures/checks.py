@@ -49,3 +49,8 @@ def whole_pair(name: str, value: Any) -> tuple[int, int]:
 def widened(tensor: Tensor) -> Tensor:
     """In float32, unless it is in float64."""
     return tensor if tensor.dtype == torch.float64 else tensor.float()
+
+
+def box_width(boxes: object) -> int:
+    """The last axis that a tensor of boxes should have: 5 if they are rotated, else 4."""
+    return 5 if isinstance(boxes, Tensor) and boxes.ndim and boxes.shape[-1] == 5 else 4

@@ -8,7 +8,7 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from detassign.structures.checks import BOOLEAN, FLOATS, INTEGERS, check_tensor, whole_pair
+from detassign.structures.checks import BOOLEAN, FLOATS, INTEGERS, box_width, check_tensor, whole_pair
 from detassign.structures.layout import send
 
 MAX_OBJECTS = 2**24 - 2  # An object's index must be exact in float32.
@@ -19,7 +19,8 @@ class Objects:
     """All objects of a batch as one flat list, in any order. Their values are checked when a rule is called.
 
     Args:
-        boxes: `[N, 4]`: x1, y1, x2, y2 in pixels.
+        boxes: `[N, 4]`: x1, y1, x2, y2 in pixels. Or `[N, 5]`, rotated: centre x and y, width, height, and the angle of
+            the width in radians.
         labels: `[N]`: each object's class, from 0.
         image: `[N]`: each object's image, from 0.
         batch_size: The number of images, those without objects included.
@@ -41,7 +42,7 @@ class Objects:
         ignore_image: Tensor | None = None,
         image_sizes: Tensor | Sequence[Sequence[int]] | None = None,
     ) -> None:
-        check_tensor("boxes", boxes, ("N", 4), _COORDINATES)
+        check_tensor("boxes", boxes, ("N", box_width(boxes)), _COORDINATES)
         count = boxes.shape[0]
         if count > MAX_OBJECTS:
             raise ValueError(f"there are {count} objects; the limit for one batch is {MAX_OBJECTS}")
@@ -106,7 +107,7 @@ class Objects:
         image_sizes: Tensor | Sequence[Sequence[int]] | None = None,
     ) -> Objects:
         """From `[B, G, 4]` boxes with `[B, G]` labels and validity. Object `g` of image `b` is number `b * G + g`."""
-        check_tensor("boxes", boxes, ("B", "G", 4), _COORDINATES)
+        check_tensor("boxes", boxes, ("B", "G", box_width(boxes)), _COORDINATES)
         images, capacity = boxes.shape[:2]
         check_tensor("labels", labels, (images, capacity), INTEGERS, boxes)
         check_tensor("valid", valid, (images, capacity), BOOLEAN, boxes)
@@ -121,6 +122,15 @@ class Objects:
             image_sizes=image_sizes,
         )
 
+    @property
+    def rotated(self) -> bool:
+        return self.boxes.shape[1] == 5
+
+    def sizes(self) -> Tensor:
+        """`[N, 2]` float32: each object's width and height."""
+        boxes = self.boxes.detach().float()
+        return boxes[:, 2:4] if self.rotated else boxes[:, 2:] - boxes[:, :2]
+
     def __len__(self) -> int:
         return self.boxes.shape[0]
 
@@ -130,8 +140,9 @@ class Objects:
 
 def _join(name: str, boxes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """The boxes of all images in one tensor, and the image of each."""
-    rows = [own.view(0, 4) if getattr(own, "shape", None) == (0,) else own for own in boxes]
+    width = max(map(box_width, boxes))
+    rows = [own.view(0, width) if getattr(own, "shape", None) == (0,) else own for own in boxes]
     for number, own in enumerate(rows):
-        check_tensor(f"{name}[{number}]", own, ("N", 4), _COORDINATES, rows[0])
+        check_tensor(f"{name}[{number}]", own, ("N", width), _COORDINATES, rows[0])
     numbers = torch.arange(len(rows), device=rows[0].device)
     return torch.cat(rows), torch.cat([number.expand(own.shape[0]) for number, own in zip(numbers, rows, strict=True)])

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from detassign.structures.checks import FLOATS, check_tensor, widened
+from detassign.structures.checks import FLOATS, box_width, check_tensor, widened
 
 
 class Predictions:
@@ -10,7 +10,7 @@ class Predictions:
 
     Args:
         logits: `[B, A, C]`: class logits, each read through a sigmoid.
-        boxes: `[B, A, 4]`: decoded boxes, x1, y1, x2, y2 in pixels.
+        boxes: `[B, A, 4]`: decoded boxes, x1, y1, x2, y2 in pixels; or `[B, A, 5]`, rotated as in `Objects`.
         objectness: `[B, A]`: logits of an objectness, centerness or IoU branch. Logits even beside `scores`.
         scores: `[B, A, C]`: class probabilities, in place of `logits`.
         background_column: For a softmax head, which has one more column: 0 if background is first, `C` if it is last.
@@ -31,7 +31,7 @@ class Predictions:
         for name, tensor, last in (
             ("logits", logits, ("C",)),
             ("scores", scores, ("C",)),
-            ("predicted boxes", boxes, (4,)),
+            ("predicted boxes", boxes, (box_width(boxes),)),
             ("objectness", objectness, ()),
         ):
             if tensor is not None:

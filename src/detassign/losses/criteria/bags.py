@@ -7,13 +7,13 @@ from torch import Tensor
 
 from detassign.formulas.expression import Value
 from detassign.formulas.ops import log, maximum, sigmoid
-from detassign.losses.box_terms import BoxTerm, SmoothL1
+from detassign.losses.box_terms import BoxTerm, GIoU, SmoothL1
 from detassign.losses.class_terms import QualityFocal
 from detassign.losses.criterion import Criterion
 from detassign.losses.decoding import decode
 from detassign.losses.outputs import Channels
 from detassign.losses.positives import trained_on
-from detassign.losses.reading import Places, class_sums_apart, take
+from detassign.losses.reading import Places, class_sums_apart
 from detassign.losses.step import Step
 from detassign.rules.autoassign import AutoAssign, WeightedBags, per_bag
 from detassign.rules.freeanchor import AnchorBags, FreeAnchor
@@ -21,6 +21,7 @@ from detassign.structures.checks import widened
 from detassign.structures.entries import ClassEntries
 from detassign.structures.predictions import Predictions
 
+_GIOU = GIoU()
 _TINY = 1e-12
 _LARGEST_LOG = 100.0  # PyTorch's cross-entropy stops here, and the peers call it.
 
@@ -42,19 +43,23 @@ class AutoAssignLoss(Criterion):
     gamma: float = 2.0
 
     _rules = (AutoAssign,), "it needs that rule's weights"
-    _scanned = ("logits", "objectness")
+    _on_pairs = True
 
     def channels(self, num_classes: int) -> Channels:
         return Channels(num_classes, self.coder.channels, 1)
 
     def _terms(self, step: Step) -> dict[str, Tensor]:
-        bags, objects = step.assignment, step.assignment.objects
-        if not isinstance(bags, WeightedBags):
+        rule, bags, objects = self.assigner, step.assignment, step.assignment.objects
+        if not isinstance(rule, AutoAssign) or not isinstance(bags, WeightedBags):
             raise ValueError("AutoAssignLoss needs the bags themselves, not a sample of them")
         real = _real(step)
         count, spread = self._averaged(real.sum(), bags.center_weight.sum())
-        found = per_bag(bags.positive_weight * bags.confidence, "sum", bags.bag_sizes)
-        negatives = _negatives(step, bags.negative_weight, self.gamma, widened(step.objectness).sigmoid())
+        objectness = widened(step.objectness).sigmoid()
+        negatives, score = _negatives_and_scores(step, bags.negative_weight, self.gamma, objectness)
+        # The rule has these too, but its gradients would each fill a tensor as large as the logits.
+        score, box_loss = score * objectness[step.positives.places.axes], step.box_losses(_GIOU)
+        confidence, weight = rule.weigh(bags.center_weight, score, box_loss, bags.pair_object, bags.bag_sizes)
+        found = per_bag(weight * confidence, "sum", bags.bag_sizes)
 
         own = objects.image == torch.arange(step.images, device=real.device)[:, None]
         spreads = torch.where(own, per_bag(bags.center_weight, "sum", bags.bag_sizes), 0).sum(1)
@@ -89,9 +94,8 @@ class FreeAnchorLoss(Criterion):
             raise ValueError("FreeAnchorLoss needs the bags themselves, not a sample of them")
         boxes, diverged = decode(self.coder, None, step.priors, bags.objects, step.outputs.regression)
         found = bags.object_probability(Predictions(step.logits, boxes))
-        negatives = _negatives(step, found._replace(value=1 - found.value), self.gamma, None)
+        negatives, score = _negatives_and_scores(step, found._replace(value=1 - found.value), self.gamma, None)
 
-        score = take(step.logits, positives.entries(positives.label)).sigmoid()
         confidence = score * (-self.box_weight * step.box_losses(self.box_term)).exp()
         # The mean-max: a mean while all confidences are low, and the maximum once one is high.
         weight = positives.weight / (1 - confidence).clamp(min=_TINY)
@@ -117,15 +121,25 @@ def _surprise(probability: Tensor) -> Tensor:
     return torch.where(reached, _LARGEST_LOG, -torch.where(reached, 1, probability).log())
 
 
-def _negatives(step: Step, weights: ClassEntries, gamma: float, factor: Tensor | None) -> Tensor:
-    """The sum of `_focal` over all scores, each times its prior's `factor` and its weight, where it has one."""
-    entries = Places(weights[:3])
+def _negatives_and_scores(
+    step: Step, weights: ClassEntries, gamma: float, factor: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """From one reading of the logits: the pairs' `[P]` scores, after the sum of `_focal` over all scores.
+
+    In that sum a score is multiplied by its prior's `factor` and by its weight, where it has one.
+    """
+    positives, (_, priors, classes), listed = step.positives, step.logits.shape, len(weights.value)
+    image, prior, label = map(torch.cat, zip(weights[:3], positives.entries(positives.label).axes, strict=True))
+    flat, entry = torch.unique((image * priors + prior) * classes + label, return_inverse=True)
+    entries = Places((flat // (priors * classes), flat // classes % priors, flat % classes))
+    weight = weights.value.new_ones(len(flat)).scatter_(0, entry[:listed], weights.value)
     if factor is None:
         sums, logit = class_sums_apart(_of_logit, QualityFocal(gamma), step.logits, entries)
     else:
         sums, logit = class_sums_apart(_focal, gamma, step.logits, entries, factor)
-    own = _focal(gamma, logit, weights.value if factor is None else weights.value * factor[entries.axes[:2]])
-    return torch.where(trained_on(step.assignment), sums.index_put(entries.axes[:2], own, accumulate=True), 0).sum()
+        weight = weight * factor[entries.axes[:2]]
+    sums = sums.index_put(entries.axes[:2], _focal(gamma, logit, weight), accumulate=True)
+    return torch.where(trained_on(step.assignment), sums, 0).sum(), logit[entry[listed:]].sigmoid()
 
 
 def _focal(gamma: float, logit: Value, factor: Value) -> Value:

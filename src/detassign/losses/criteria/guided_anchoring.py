@@ -9,7 +9,7 @@ from detassign.losses.box_terms import smooth_l1
 from detassign.losses.class_terms import ClassTerm, Focal
 from detassign.losses.criteria.sampled import normaliser_of
 from detassign.losses.criterion import Criterion
-from detassign.losses.outputs import Channels
+from detassign.losses.outputs import Channels, HeadOutputs
 from detassign.losses.positives import trained_on
 from detassign.losses.step import Step
 from detassign.losses.sums import objectness_loss
@@ -40,6 +40,11 @@ class GuidedAnchoringLoss(Criterion):
 
     def channels(self, num_classes: int) -> Channels:
         return Channels(0, 2, 1)
+
+    def scores(self, outputs: HeadOutputs) -> Tensor:
+        """`[B, A, 1]`: the probability that an anchor belongs at each cell."""
+        assert outputs.objectness is not None
+        return outputs.objectness.sigmoid()[..., None]
 
     def _terms(self, step: Step) -> dict[str, Tensor]:
         rule, assignment = self.assigner.core(None), step.assignment

@@ -43,6 +43,7 @@ PRESETS = {
     "yolov7": Preset(YOLOv7(), grids.yolov4, _YOLOV7, "YOLOv7 a207844"),
     "yolov7_aux": Preset(YOLOv7(neighbour_reach=1, iou_topk=20), grids.yolov4, _YOLOV7, "YOLOv7 a207844"),
     "yolov8": Preset(TaskAligned(), grids.points, "Ultralytics, YOLOv8, 2023", ULTRALYTICS),
+    "yolov8_obb": Preset(TaskAligned(overlap="probiou"), grids.points, "Ultralytics, YOLOv8, 2023", ULTRALYTICS),
     "yolov9": Preset(TaskAligned(), grids.points, "Wang et al., YOLOv9, 2024", ULTRALYTICS),
     "yolov10": Preset(TaskAligned(), grids.points, _YOLOV10, ULTRALYTICS),
     "yolov10_one2one": Preset(TaskAligned(topk=1), grids.points, _YOLOV10, f"{ULTRALYTICS} with topk=1"),

@@ -1,0 +1,90 @@
+"""All that a rule of your own is written with: operations for its formulas, and the steps that combine them."""
+
+from detassign.formulas.boxes import Box, Point, centerness, ciou, depth, giou, iof, iou, shape_iou, squared_distance
+from detassign.formulas.expression import Value
+from detassign.formulas.ops import (
+    atan,
+    ceil,
+    clamp,
+    cos,
+    exp,
+    floor,
+    is_finite,
+    log,
+    maximum,
+    minimum,
+    round_to_even,
+    sigmoid,
+    sin,
+    softplus,
+    sqrt,
+    stop_gradient,
+    to_index,
+    where,
+)
+from detassign.formulas.rotated import RotatedBox, probiou
+from detassign.steps.finish import finish
+from detassign.steps.matching import Matching
+from detassign.steps.pair import Pair
+from detassign.steps.pairs import Pairs, Ranked
+from detassign.steps.scene import Scene
+from detassign.steps.search import (
+    EVERYWHERE,
+    anchors_reaching,
+    centered_in,
+    home_cell,
+    inside,
+    near_center,
+    nearest_per_level,
+    predictions_reaching,
+    touching,
+)
+
+__all__ = [
+    "EVERYWHERE",
+    "Box",
+    "Matching",
+    "Pair",
+    "Pairs",
+    "Point",
+    "Ranked",
+    "RotatedBox",
+    "Scene",
+    "Value",
+    "anchors_reaching",
+    "atan",
+    "ceil",
+    "centered_in",
+    "centerness",
+    "ciou",
+    "clamp",
+    "cos",
+    "depth",
+    "exp",
+    "finish",
+    "floor",
+    "giou",
+    "home_cell",
+    "inside",
+    "iof",
+    "iou",
+    "is_finite",
+    "log",
+    "maximum",
+    "minimum",
+    "near_center",
+    "nearest_per_level",
+    "predictions_reaching",
+    "probiou",
+    "round_to_even",
+    "shape_iou",
+    "sigmoid",
+    "sin",
+    "softplus",
+    "sqrt",
+    "squared_distance",
+    "stop_gradient",
+    "to_index",
+    "touching",
+    "where",
+]

@@ -1,0 +1,23 @@
+"""Allocates results. On a CPU, PyTorch's way of doing so can cost more than computing them."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_LARGE = 1 << 22  # Bytes.
+
+
+def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device, zeroed: bool) -> Tensor:
+    if device.type != "cpu" or torch.compiler.is_compiling():
+        return (torch.zeros if zeroed else torch.empty)(shape, dtype=dtype, device=device)
+    size = math.prod(shape) * dtype.itemsize
+    if size >= _LARGE:  # NumPy asks for huge pages, which take far fewer faults, and come zeroed.
+        return torch.from_numpy((np.zeros if zeroed else np.empty)(size, np.uint8)).view(dtype).view(*shape)
+    tensor = torch.empty(shape, dtype=dtype, device=device)
+    if zeroed:  # PyTorch would wake its threads for this, and they would go on spinning beside the kernels'.
+        ctypes.memset(tensor.data_ptr(), 0, size)
+    return tensor
