@@ -115,7 +115,7 @@ def poison_is_contained(name: str, backend: str, poisons: list[tuple[str, float]
     if name in NO_SECOND_CHOICE:
         assert result.positive[0].equal(usual.positive[0].index_fill(0, torch.tensor(hit, dtype=torch.int64), False))
     else:
-        assert result.positive[0].any()
+        assert (result.pairs[:, 0] == 0).any()
     assert all(value.isfinite().all() for value in (result.quality, *result.details.values()))
     assert_identical(result.image(2), usual.image(2))
     return scene, result

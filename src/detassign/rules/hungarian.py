@@ -1,5 +1,6 @@
 """DETR's one-to-one matching."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal
 
@@ -22,6 +23,8 @@ from detassign.steps.scene import Scene
 from detassign.structures.assignment import BACKGROUND, Assignment
 from detassign.structures.batch import Batch
 from detassign.structures.layout import Layout
+
+_PAIRS_PER_THREAD = 200_000  # Fewer are solved before a thread has paid for its start.
 
 
 @dataclass(frozen=True)
@@ -89,10 +92,15 @@ def _solve(costs: Tensor, image: Tensor, images: int) -> Tensor:
     """`[B, A]` int32: each query's object, from the `[N, A]` costs."""
     table, image_of = costs.cpu().numpy(), image.cpu().numpy()
     owner = np.full((images, table.shape[1]), BACKGROUND, np.int32)
-    for number in range(images):
+
+    def solve(number: int) -> None:
         (objects,) = np.nonzero(image_of == number)
         rows, queries = _cheapest_matching(table[objects])
         owner[number, queries] = objects[rows]
+
+    threads = min(torch.get_num_threads(), images, table.size // _PAIRS_PER_THREAD)
+    with ThreadPoolExecutor(max(threads, 1)) as pool:  # SciPy releases the GIL.
+        list((pool.map if threads > 1 else map)(solve, range(images)))
     return torch.from_numpy(owner).to(costs.device)
 
 
