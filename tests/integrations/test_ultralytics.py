@@ -9,7 +9,6 @@ from functools import cache
 import pytest
 import torch
 import ultralytics
-from ultralytics import YOLO
 from ultralytics.cfg import get_cfg
 from ultralytics.nn import tasks
 from ultralytics.utils import loss as host_losses
@@ -109,7 +108,10 @@ def total(model, batch=None):
 
 @pytest.mark.parametrize("name", ["yolov8n", "yolov9t", "yolov10n", "yolo11n", "yolo26n"])
 def test_a_real_model_trains_as_the_stock_one(name):
-    stock = tasks.DetectionModel(f"{name}.yaml", nc=CLASSES, verbose=False)
+    config = tasks.yaml_model_load(f"{name}.yaml")
+    if name != "yolo11n" and "scales" in config:  # Every layer is there, at half the width.
+        config["scales"]["n"][1] /= 2
+    stock = tasks.DetectionModel(config, nc=CLASSES, verbose=False)
     stock.args = get_cfg(overrides={"epochs": 3})
     with da.backend("numba" if name == "yolo11n" else "reference"):
         train_side_by_side(stock, patch(deepcopy(stock)), steps=3 if name == "yolo11n" else 2)
@@ -297,8 +299,12 @@ def test_what_cannot_be_served_is_refused_at_patch(head, rules, message):
 
 
 def test_other_models_are_refused():
-    with pytest.raises(ValueError, match="ClassificationModel"):
-        patch(YOLO("yolo11n-cls.yaml"))
+    kinds = {"RT-DETR": tasks.RTDETRDetectionModel, "YOLOE": tasks.YOLOEModel, "Classif": tasks.ClassificationModel}
+    for message, kind in kinds.items():
+        model = tiny()
+        model.__class__ = kind  # The real ones take seconds to build.
+        with pytest.raises(ValueError, match=message):
+            patch(model)
     with pytest.raises(TypeError, match="got str"):
         patch("yolo11n.yaml")
     with pytest.raises(TypeError, match="expected a rule"):

@@ -12,6 +12,7 @@ import yaml
 from PIL import Image
 from ultralytics import YOLO
 from ultralytics.models.yolo.detect import DetectionTrainer
+from ultralytics.nn.tasks import torch_safe_load
 from ultralytics.utils import LOGGER
 from ultralytics.utils.tal import TaskAlignedAssigner
 
@@ -141,7 +142,9 @@ def test_a_trainer_can_be_patched_and_a_bypass_is_noticed(cheap):
 def test_a_yolo_saves_without_us_and_unpatches():
     model = YOLO("two_heads.yaml")
     callbacks = {event: list(each) for event, each in model.callbacks.items()}
-    patch(patch(model, "atss")).save("saved.pt")
+    patch(patch(model), "atss").save("saved.pt")
+    assert torch_safe_load("saved.pt", safe_only=True)
+    assert lost_objects(model.model) is lost_objects(model)
     assert not mentions_our_code("saved.pt")
     assert patch(YOLO("saved.pt")).predict("images/0.png", imgsz=64, verbose=False)
     with pytest.raises(RuntimeError, match="call unpatch first"):

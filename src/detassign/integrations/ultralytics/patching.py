@@ -1,5 +1,7 @@
 """The public calls."""
 
+from copy import deepcopy
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from torch import nn
@@ -37,7 +39,7 @@ def patch(model: M, assigner: Rule | str | None = None, *, one_to_one: Rule | st
     if isinstance(model, Model | BaseTrainer):
         callbacks.register(model, state)
     if isinstance(model, Model):
-        vars(model)["tune"] = _refuse_tuning
+        vars(model).update(tune=_refuse_tuning, save=partial(_save_unpatched, model))
     if detector is not None and not isinstance(model, BaseTrainer):
         detector.init_criterion = CriterionFactory(detector, state)
         if getattr(detector, "criterion", None) is not None:
@@ -54,7 +56,7 @@ def unpatch(model: M) -> M:
     if isinstance(model, BaseTrainer) and model.ema is not None:
         unhook(detector_in(model.ema.ema))
     if vars(model).get("tune") is _refuse_tuning:
-        del vars(model)["tune"]
+        del vars(model)["tune"], vars(model)["save"]
     return model
 
 
@@ -83,6 +85,16 @@ def _state(model: Any) -> PatchState:
     if state is None:
         raise ValueError("this model is not patched: call patch(model) first")
     return state
+
+
+def _save_unpatched(model: Any, *args: Any, **kwargs: Any) -> None:
+    """A pickle of a patched model refers to a method, which the host's restricted loader refuses."""
+    patched = model.model
+    model.model = unpatch(deepcopy(patched))
+    try:
+        type(model).save(model, *args, **kwargs)
+    finally:
+        model.model = patched
 
 
 def _refuse_tuning(*args: Any, **kwargs: Any) -> NoReturn:

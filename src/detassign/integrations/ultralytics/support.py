@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from ultralytics.nn.tasks import DetectionModel, YOLOEModel
+from ultralytics.nn.tasks import DetectionModel, RTDETRDetectionModel, YOLOEModel
 from ultralytics.utils import DEFAULT_CFG_DICT
 from ultralytics.utils import loss as losses
 from ultralytics.utils.tal import TaskAlignedAssigner
@@ -38,6 +38,8 @@ def detector_in(model: Any) -> Any:
 
 
 def check_model(model: Any) -> None:
+    if isinstance(model, RTDETRDetectionModel):
+        raise UnsupportedError("cannot patch RT-DETR models: their loss matches queries, and not the points of a grid")
     if isinstance(model, YOLOEModel):
         raise UnsupportedError(
             "cannot patch YOLOE models: they choose their loss by the kind of prompt, at the first step"
