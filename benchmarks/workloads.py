@@ -34,10 +34,6 @@ class Workload:
     def objects(self) -> da.Objects:
         return da.Objects(self.boxes, self.labels, self.image, batch_size=self.batch_size)
 
-    def centers_and_sizes(self) -> Tensor:
-        low, high = self.boxes.split(2, dim=1)
-        return torch.cat([(low + high) / 2, high - low], dim=1)
-
     def counts(self) -> Tensor:
         """The number of objects in each image."""
         return torch.bincount(self.image, minlength=self.batch_size)
@@ -50,6 +46,16 @@ class Workload:
     def split(self, values: Tensor) -> tuple[Tensor, ...]:
         """Split one value per object into one tensor per image."""
         return values.split(self.counts().tolist())
+
+
+def centers_and_sizes(boxes: Tensor) -> Tensor:
+    low, high = boxes.split(2, dim=-1)
+    return torch.cat([(low + high) / 2, high - low], dim=-1)
+
+
+def turned(boxes: Tensor, angle: float = 0.4) -> Tensor:
+    """`[...,5]` rotated boxes. One angle for all keeps generated predictions close to their objects."""
+    return torch.nn.functional.pad(centers_and_sizes(boxes), (0, 1), value=angle)
 
 
 QUANTILES = (0, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 1)

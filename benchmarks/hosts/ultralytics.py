@@ -6,7 +6,7 @@ import detassign as da
 from benchmarks import layouts
 from benchmarks.hosts.base import Host, Loss, blank_features, blank_images
 from benchmarks.peers.ultralytics import offline
-from benchmarks.workloads import Workload
+from benchmarks.workloads import Workload, centers_and_sizes
 
 
 class YOLO11n(Host):
@@ -24,7 +24,7 @@ class YOLO11n(Host):
         return model
 
     def targets(self, workload: Workload) -> dict[str, Tensor]:
-        boxes = workload.centers_and_sizes() / workload.boxes.new_tensor(workload.size[::-1] * 2)
+        boxes = centers_and_sizes(workload.boxes) / workload.boxes.new_tensor(workload.size[::-1] * 2)
         return {"batch_idx": workload.image.float(), "cls": workload.labels.float()[:, None], "bboxes": boxes}
 
     def loss(self, workload: Workload, grid: da.Grid, outputs: layouts.Stored) -> Loss:

@@ -7,7 +7,7 @@ from torch.nn.utils.rnn import pad_sequence
 import detassign as da
 from benchmarks import layouts
 from benchmarks.hosts.base import Host, Loss, blank_features, blank_images
-from benchmarks.workloads import Workload
+from benchmarks.workloads import Workload, centers_and_sizes
 
 
 class YOLOXTiny(Host):
@@ -26,7 +26,7 @@ class YOLOXTiny(Host):
         return config.get_model()
 
     def targets(self, workload: Workload) -> Tensor:
-        rows = torch.cat([workload.labels[:, None], workload.centers_and_sizes()], dim=1)
+        rows = torch.cat([workload.labels[:, None], centers_and_sizes(workload.boxes)], dim=1)
         return pad_sequence(workload.split(rows), batch_first=True)
 
     def loss(self, workload: Workload, grid: da.Grid, outputs: layouts.Stored) -> Loss:

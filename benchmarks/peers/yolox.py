@@ -6,6 +6,7 @@ from torch import Tensor
 import detassign as da
 from benchmarks.inputs import Inputs
 from benchmarks.peers.base import ImageByImage
+from benchmarks.workloads import centers_and_sizes
 
 
 class SimOTA(ImageByImage):
@@ -14,16 +15,15 @@ class SimOTA(ImageByImage):
     name = "YOLOX"
 
     def __init__(self, inputs: Inputs) -> None:
-        from torchvision.ops import box_convert
         from yolox.models.yolo_head import YoloxHead
 
         super().__init__(inputs)
         workload, priors, outputs = inputs.workload, inputs.priors, inputs.outputs
         self.head = YoloxHead(workload.classes, width=1 / 64)  # its layers never run
 
-        boxes = workload.split(workload.centers_and_sizes())
+        boxes = workload.split(centers_and_sizes(workload.boxes))
         labels = workload.split(workload.labels.float())
-        predicted = box_convert(outputs["boxes"].float(), "xyxy", "cxcywh")
+        predicted = centers_and_sizes(outputs["boxes"].float())
         columns, rows = (priors.centers / priors.strides).floor().T.contiguous()
         cells = (priors.strides[None, :, 0].contiguous(), columns[None], rows[None])
         logits = (outputs["logits"], outputs["objectness"][..., None])

@@ -14,7 +14,7 @@ from benchmarks.rule import Rule
 from benchmarks.rules import MEASURED_AS, RULES
 from benchmarks.training import raw_outputs
 from benchmarks.training.passes import Batch, Pass
-from benchmarks.workloads import Workload
+from benchmarks.workloads import Workload, turned
 
 EPOCHS = 100  # for a mix of two heads that changes over training; the middle is timed
 POINT_SIDE = 2  # in strides, of an untrained box, where the rule's own row gives none
@@ -56,6 +56,8 @@ class Criterion:
             outputs = raw_outputs.generate(workload, grid, priors, head, state, coder, channels)
         if self.name == "yolov1":  # its classes are a cell's, not a box's
             outputs = outputs._replace(logits=outputs.logits[:, :: len(grid.levels[0].shapes)])
+        if raw_outputs.is_rotated(coder):
+            workload = replace(workload, boxes=turned(workload.boxes))
         return Batch(workload, grid, outputs, self.host.layout if self.host else layouts.ChannelsLast(), device)
 
     def ours(self, batch: Batch, images: int) -> Pass:

@@ -10,7 +10,7 @@ import detassign as da
 from benchmarks import predictions
 from benchmarks.predictions import Head
 from benchmarks.priors import Priors
-from benchmarks.workloads import Workload
+from benchmarks.workloads import Workload, turned
 from detassign.losses.coders import Coder, DistanceBins
 from detassign.losses.outputs import Channels
 
@@ -31,13 +31,19 @@ def generate(
     """On the CPU, and in the workload's dtype. Boxes are generated about `grid`, and encoded on `priors`."""
     columns = replace(workload, classes=max(channels.logits, 1), dtype=torch.float32)
     predicted = predictions.generate(columns, Priors.of(grid), replace(head, objectness=True), state)
-    regression = coder.encode(priors, predicted["boxes"]).nan_to_num_(0, 0, 0)  # where the box is out of its reach
-    if isinstance(coder, DistanceBins):
-        regression = _bin_logits(regression, coder.bins, state)
+    boxes = turned(predicted["boxes"]) if is_rotated(coder) else predicted["boxes"]
+    regression = coder.encode(priors, boxes).nan_to_num_(0, 0, 0)  # where the box is out of its reach
+    if isinstance(sides := getattr(coder, "sides", coder), DistanceBins):
+        regression = torch.cat([_bin_logits(regression[..., :4], sides.bins, state), regression[..., 4:]], dim=2)
     outputs = predicted["logits"], regression, predicted["objectness"]
     return da.HeadOutputs(
         *(output.to(workload.dtype) if wanted else None for output, wanted in zip(outputs, channels, strict=True))
     )
+
+
+def is_rotated(coder: Coder) -> bool:
+    """Such a coder has another for the sides, and adds an angle."""
+    return hasattr(coder, "sides")
 
 
 def noise(workload: Workload, priors: int, channels: Channels) -> da.HeadOutputs:
