@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 import tempfile
 
 import pytest
@@ -19,3 +20,11 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
 pytest.register_assert_rewrite("tests.support", "tests.conformance.loading")
+
+
+def pytest_configure():
+    if "TRITON_INTERPRET" in os.environ:
+        from triton.runtime.interpreter import interpreter_builder
+
+        # It prepares a test for each integer operation that only debug mode looks at: a quarter of its time.
+        interpreter_builder.options = replace(interpreter_builder.options, sanitize_overflow=False)

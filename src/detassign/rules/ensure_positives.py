@@ -8,8 +8,8 @@ import torch
 from detassign.backends.plan import OBJECT, PRIOR, Write
 from detassign.formulas import keys
 from detassign.formulas.boxes import Box, Point, depth, iou, shape_iou, squared_distance
-from detassign.formulas.expression import Expr, Value, cast, constant
-from detassign.formulas.ops import clamp, maximum, sqrt, where
+from detassign.formulas.expression import Expr, Value, bitcast, cast, constant
+from detassign.formulas.ops import clamp, log, maximum, sqrt, where
 from detassign.rules.base import Rule
 from detassign.steps.matching import Matching
 from detassign.steps.pair import Pair
@@ -20,7 +20,8 @@ from detassign.structures.assignment import Assignment, Rescue
 from detassign.structures.batch import Batch
 from detassign.structures.shared_priors import PairAssignment
 
-_RADII = (1.0, 1.5, 2.5, 3.5)  # In strides, round by round.
+# For each round, in strides: how far to look, and how much chance may add to a distance.
+_ROUNDS = ((1.0, 0.0), (1.5, 0.0), (2.5, 1.5), (3.5, 8.0))
 _POINT_SCALE = 4.0  # A point suits objects of this many strides.
 
 
@@ -58,14 +59,13 @@ class EnsurePositives(Rule):
         return self.rule.core(epoch)
 
     def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> Assignment:
-        batch = batch.extended()
-        batch.amendment, batch.amended = _Rounds(self.count, self.quality), {}
+        batch.amendment = _Rounds(self.count, self.quality)
         assignment = self.rule.assign(batch, generator, epoch)
         source = getattr(assignment, "source", assignment)
         if isinstance(source, PairAssignment) or not batch.amended:
             name = type(self.rule.core(epoch)).__name__
             raise ValueError(f"EnsurePositives needs a rule whose result is `matched`, and that of {name} is not")
-        source.rescue = assignment.rescue = Rescue(self.count, batch.amended["added"], batch.amended["outside"] > 0)
+        source.rescue = assignment.rescue = Rescue(self.count, batch.amended["added"], batch.amended["outside"])
         return assignment
 
 
@@ -86,25 +86,26 @@ class _Rounds:
         missing = sum(where(kept[OBJECT, place] == 0, 1, 0) for place in range(count)) - cast(gained, torch.int32)
 
         taken = scene.prior_element(torch.int64)
-        outside = scene.output("outside", torch.int64, ("objects",))[OBJECT]
+        outside = scene.scratch(torch.int64, "object")[OBJECT, 0]
         within = pair.rotated_object.contains(pair.center) if pair.is_rotated else depth(pair.center, pair.object) > 0
         results = [Write.of("add", gained, 1), Write.of("max", outside, ~within), Write.of("set", matched, OBJECT)]
         results += [] if quality is None else [Write.of("set", quality, self.quality)]
-        for turn, (near, placing) in enumerate(self._searches(scene, missing > 0)):
+        for near, placing in self._searches(scene, missing > 0):
             wanted = near.where((taken == 0) & ((held.owner < 0) | can_spare))
             bids = wanted.top(
-                count, by=placing - where(held.owner < 0, 0.0, 32.0), limit=missing if count > 1 else None
+                count, by=placing - where(held.owner < 0, 0.0, 64.0), limit=missing if count > 1 else None
             )
-            bids.write(Write.of("max", taken, keys.pack(bids.value, OBJECT, tier=turn)))
+            bids.write(Write.of("max", taken, keys.pack(bids.value, OBJECT)))
             bids.where(keys.index(taken) == OBJECT).write(*results)
-        scene.export_objects(added=cast(gained, torch.int32))
+        scene.export_objects(added=cast(gained, torch.int32), outside=outside != 0)
 
     def _searches(self, scene: Scene, is_short: Expr) -> list[tuple[Pairs, Value]]:
         """For each round: where to look, and how well a prior is placed."""
         pair, box = scene.pair, scene.pair.bounds
         if pair.layout.strides is None:
             overlap = iou(box, pair.anchor)
-            return [(touching(scene, pair.anchor, box).where(is_short).where(overlap > 0), overlap)] * len(_RADII)
+            near = touching(scene, pair.anchor, box).where(is_short).where(overlap > 0)
+            return [(near, log(overlap) - _chance(pair, most)) for _, most in _ROUNDS]
         fit = shape_iou(box.size, _shape(pair))
         levels = each_shape(scene).where(is_short)
         level = constant(0) if pair.levels == 1 else keys.index(levels.fold_key(keys.pack(fit, pair.level)))
@@ -116,8 +117,21 @@ class _Rounds:
         )
         placing = fit - sqrt(squared_distance(pair.in_cells(pair.center), pair.in_cells(center)))
         more = (math.sqrt(self.count) - 1) / 2
-        squares = (Box.around(center, pair.stride.times(radius + more + 0.01)) for radius in _RADII)
-        return [(centered_in(scene, square).on_level(maximum(level, 0)).where(is_short), placing) for square in squares]
+
+        def within(radius: float) -> Pairs:
+            square = Box.around(center, pair.stride.times(radius + more + 0.01))
+            return centered_in(scene, square).on_level(maximum(level, 0)).where(is_short)
+
+        return [(within(radius), placing - _chance(pair, most)) for radius, most in _ROUNDS]
+
+
+def _chance(pair: Pair, most: float) -> Value:
+    """A hash of the pair, from 0 to `most`. Without it, a heap of objects would keep asking for the same prior."""
+    if not most:
+        return 0.0
+    x, y = map(bitcast, pair.bounds.center)
+    mixed = (x * 1_103_515_245 + y + pair.label) * 1_664_525 + PRIOR * 1_540_483_477
+    return ((((mixed ^ (mixed >> 15)) * 739_982_445) >> 16) & 1023) * (most / 1024)
 
 
 def _shape(pair: Pair) -> Point:
