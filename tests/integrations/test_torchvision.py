@@ -287,6 +287,16 @@ def test_the_second_stage_takes_its_own_rule():
     assert losses(model) == pytest.approx(losses(stock))
 
 
+@pytest.mark.parametrize("make", [retinanet, fcos, rcnn])
+def test_a_rule_around_another_is_kept(make):
+    targets = [{"boxes": torch.tensor([[9.0, 9, 13, 13]]), "labels": torch.tensor([1])}]
+    with da.backend("reference"):
+        for rule, lost in (("atss", 1), (da.EnsurePositives(da.get("atss")), 0)):
+            model = patch(make(), rule)
+            model([torch.rand(3, 96, 128)], targets)
+            assert sum(lost_objects(model).end_epoch().lost.values()) == lost
+
+
 def test_lost_objects_are_shown_once_an_epoch(capsys):
     model = patch(fcos())
     images = [torch.rand(3, 96, 128)]

@@ -100,11 +100,26 @@ def test_half_precision_labels_and_outputs(stock):
         assert losses(patch(stock), (images, labels.half()))["total_loss"] == pytest.approx(wanted, rel=0.1)
 
 
-def test_the_head_gives_the_levels_shapes(stock, monkeypatch):
-    """Otherwise they are read from the device."""
-    patch(stock)(*batch())
-    monkeypatch.setattr("detassign.integrations.yolox.int", None, raising=False)
-    stock(*batch(1))
+@pytest.mark.parametrize("use_l1", [False, True])
+def test_get_losses_is_patched_too(stock, use_l1):
+    stock.head.use_l1 = use_l1
+    images, labels = batch()
+    features = stock.backbone(images)
+    wanted = stock.head(features, labels, images)
+    with da.backend("reference"):
+        got = YoloxHead.forward(patch(stock).head, features, labels, images)
+    assert [torch.as_tensor(value).item() for value in got] == pytest.approx(
+        [torch.as_tensor(value).item() for value in wanted], rel=1e-5
+    )
+    assert lost_objects(stock).end_epoch() is not None
+
+
+def test_patching_changes_neither_weights_nor_inference(stock):
+    images, _ = batch()
+    state, seed, wanted = copy.deepcopy(stock.state_dict()), torch.get_rng_state(), stock.eval()(images)
+    assert patch(stock)(images).equal(wanted)
+    assert torch.get_rng_state().equal(seed)
+    torch.testing.assert_close(stock.state_dict(), state, rtol=0, atol=0)
 
 
 def test_the_trainer_gives_the_epochs(stock, monkeypatch):

@@ -1,6 +1,6 @@
 """Recognises a host's anchors as a `Grid`, on which rules are faster than on a list of boxes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -19,12 +19,12 @@ class GridFinder:
         self._found: dict[tuple[object, ...], tuple[Any, ...] | None] = {}
 
     def find(
-        self, size: tuple[int, int], strides: Pairs, cells: Pairs, counts: Sequence[int], anchors: Callable[[], Tensor]
+        self, size: tuple[int, int], strides: Pairs, cells: Pairs, counts: Sequence[int], anchors: Tensor
     ) -> Grid | None:
         """The grid whose boxes equal the `[A, 4]` anchors, of which each level has `counts`, if there is one."""
-        key = size, strides, cells
+        key = size, strides, cells, anchors.dtype
         if key not in self._found:
-            self._found[key] = _arguments(size, strides, cells, counts, anchors().detach().cpu())
+            self._found[key] = _arguments(size, strides, cells, counts, anchors.detach().cpu())
         arguments = self._found[key]
         return None if arguments is None else shared_grid(*arguments)
 

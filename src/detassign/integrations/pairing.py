@@ -7,6 +7,7 @@ from detassign.integrations.models import UnsupportedError
 from detassign.losses.coders import Corners
 from detassign.losses.criteria.one_stage import OneStageLoss
 from detassign.rules.base import Rule
+from detassign.sampling.uniform import Sampled
 from detassign.structures.grid import Grid
 from detassign.structures.objects import Objects
 from detassign.structures.predictions import Predictions
@@ -22,6 +23,11 @@ def sample_grid(levels: int, anchors: bool) -> Grid:
 
 def as_priors(grid: Grid) -> Priors:
     return Priors(grid.boxes(), grid.counts, grid.layout.strides, image_size=grid.size)
+
+
+def without_sampler(rule: Rule) -> Rule:
+    """For a host that samples by itself."""
+    return without_sampler(rule.rule) if isinstance(rule, Sampled) else rule
 
 
 def check_chooses_positives(rule: Rule, head: str) -> None:

@@ -1,5 +1,6 @@
 """YOLOX, as Megvii and Pixeltable publish it: the whole loss, without the loop over images."""
 
+import copy
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,7 +38,7 @@ Model = TypeVar("Model", bound=nn.Module)
 _HEAD_NAMES = ("YoloxHead", "YOLOXHead")
 _BOX_TERMS = {"iou": IoU(power=2), "giou": GIoU()}
 _LOSS_METHODS = (
-    *("get_losses", "get_assignments", "get_l1_target", "get_output_and_grid"),
+    *("forward", "get_losses", "get_assignments", "get_l1_target", "get_output_and_grid"),
     *("get_geometry_constraint", "simota_matching", "get_in_boxes_info", "dynamic_k_matching"),
 )
 
@@ -102,20 +103,44 @@ class _CenterAndSize(Coder):
 
 
 class _Loss:
-    """`get_losses` for one rule. With `use_l1` the head also passes its raw box outputs, and they serve every term."""
+    """The two ways into a head's loss, for one rule."""
 
-    def __init__(self, rule: Rule, box_loss: str) -> None:
-        self.rule = rule
-        self._decoded = criterion("yolox", rule, coder=_CenterAndSize(), box_term=_BOX_TERMS[box_loss])
-        self._raw = criterion("yolox", rule, l1_weight=1.0, box_term=_BOX_TERMS[box_loss])
+    def __init__(self, head: Any, rule: Rule, box_loss: str) -> None:
+        self.head, self.rule = head, rule
+        self._raw = criterion("yolox", rule, box_term=_BOX_TERMS[box_loss])
+        self._with_l1 = criterion("yolox", rule, box_term=_BOX_TERMS[box_loss], l1_weight=1.0)
+        self._decoded = criterion("yolox", rule, box_term=_BOX_TERMS[box_loss], coder=_CenterAndSize())
 
-    def __call__(self, grid: Grid, labels: Tensor, outputs: Tensor, raw: Tensor | None, epoch: int | None) -> Losses:
-        # One split has one gradient buffer, where three slices would each fill their own.
-        boxes, objectness, logits = torch.split(outputs, [4, 1, outputs.shape[2] - 5], 2)
-        chosen = self._decoded if raw is None else self._raw
-        head = HeadOutputs(logits, boxes if raw is None else raw, objectness.squeeze(2))
-        losses: Losses = chosen(grid, _objects(labels), head, epoch=epoch)
+    def of_features(self, features: Sequence[Tensor], labels: Tensor, epoch: int | None) -> Losses:
+        """The stock `forward` decodes in place in one large tensor, whose backward pass costs more than the loss."""
+        head, levels = self.head, []
+        for level, feature in enumerate(features[: len(head.strides)]):
+            stem = head.stems[level](feature)
+            classes = head.cls_preds[level](head.cls_convs[level](stem))
+            shared = head.reg_convs[level](stem)
+            levels.append((classes, head.reg_preds[level](shared), head.obj_preds[level](shared)))
+        logits, boxes, objectness = (
+            torch.cat([level.flatten(2) for level in maps], 2).transpose(1, 2) for maps in zip(*levels, strict=True)
+        )
+        grid = self._grid([(classes.shape[2], classes.shape[3]) for classes, _, _ in levels])
+        chosen = self._with_l1 if head.use_l1 else self._raw
+        losses: Losses = chosen(grid, _objects(labels), HeadOutputs(logits, boxes, objectness.squeeze(2)), epoch=epoch)
         return losses
+
+    def of_decoded(
+        self, x_shifts: list[Tensor], labels: Tensor, outputs: Tensor, raw: list[Tensor], epoch: int | None
+    ) -> Losses:
+        """For a caller of `get_losses`. With `use_l1`, the raw box outputs serve every term."""
+        widths = [int(shifts[0, -1]) + 1 for shifts in x_shifts]
+        grid = self._grid([(shifts.shape[1] // width, width) for shifts, width in zip(x_shifts, widths, strict=True)])
+        boxes, objectness, logits = torch.split(outputs, [4, 1, outputs.shape[2] - 5], 2)
+        chosen, boxes = (self._with_l1, torch.cat(raw, 1)) if self.head.use_l1 else (self._decoded, boxes)
+        losses: Losses = chosen(grid, _objects(labels), HeadOutputs(logits, boxes, objectness.squeeze(2)), epoch=epoch)
+        return losses
+
+    def _grid(self, cells: list[tuple[int, int]]) -> Grid:
+        strides = tuple(self.head.strides[: len(cells)])
+        return shared_grid(tuple(count * strides[0] for count in cells[0]), strides, None, 0.5, tuple(cells))
 
 
 def _objects(labels: Tensor) -> Objects:
@@ -134,12 +159,20 @@ class _YOLOXPatch(Patch):
         box_loss = getattr(self.head.iou_loss, "loss_type", None)
         if box_loss not in _BOX_TERMS:
             raise UnsupportedError(f"the head's iou_loss has the type {box_loss!r}; expected 'iou' or 'giou'")
-        self.loss = _Loss(get("simota" if hasattr(stock, "get_in_boxes_info") else "yolox"), box_loss)
-        _check_same_loss(self.head, self.loss)
+        own_rule = get("simota" if hasattr(stock, "get_in_boxes_info") else "yolox")
+        _check_same_loss(_Loss(copy.deepcopy(self.head), own_rule, box_loss))
         if rule is not None:
             check_pairing(rule, "YOLOX", sample_grid(len(self.head.strides), anchors=False), predicts=True)
-            self.loss = _Loss(rule, box_loss)
+        self.loss = _Loss(self.head, rule or own_rule, box_loss)
+        self.replace(self.head, "forward", self.forward)
         self.replace(self.head, "get_losses", self.get_losses)
+
+    def forward(self, xin: Sequence[Tensor], labels: Tensor | None = None, imgs: Tensor | None = None) -> Any:
+        if not self.head.training:
+            return type(self.head).forward(self.head, xin, labels, imgs)
+        if labels is None:
+            raise ValueError("in training mode the head needs labels")
+        return self._result(self.loss.of_features(xin, labels, self.epoch_for(self.loss.rule)))
 
     def get_losses(
         self,
@@ -151,52 +184,48 @@ class _YOLOXPatch(Patch):
         outputs: Tensor,
         origin_preds: list[Tensor],
         dtype: torch.dtype,
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | float, Tensor]:
-        raw = torch.cat(origin_preds, 1) if self.head.use_l1 else None
-        losses = self.loss(self._grid(x_shifts), labels, outputs, raw, self.epoch_for(self.loss.rule))
+    ) -> tuple[Tensor | float, ...]:
+        return self._result(
+            self.loss.of_decoded(x_shifts, labels, outputs, origin_preds, self.epoch_for(self.loss.rule))
+        )
+
+    def _result(self, losses: Losses) -> tuple[Tensor | float, ...]:
         assignment, terms = losses.assignment, losses.terms
         if torch.is_grad_enabled():
             self.count(assignment)
         assert assignment.objects.valid is not None
         per_object = assignment.positive.sum().clamp(min=1) / assignment.objects.valid.sum().clamp(min=1)
-        l1 = 0.0 if raw is None else terms["l1"]
+        l1 = terms["l1"] if self.head.use_l1 else 0.0
         return losses.total, terms["box"], terms["objectness"], terms["class"], l1, per_object
-
-    def _grid(self, x_shifts: list[Tensor]) -> Grid:
-        cells = []
-        for shifts, cached in zip(x_shifts, self.head.grids, strict=False):
-            # The head's forward leaves each level's shape in `grids`. Reading the shifts would wait for a GPU.
-            current = cached.ndim == 5 and cached.untyped_storage() is shifts.untyped_storage()
-            columns = cached.shape[3] if current else int(shifts[0, -1]) + 1
-            cells.append((shifts.shape[1] // columns, columns))
-        strides = tuple(self.head.strides[: len(cells)])
-        return shared_grid(tuple(count * strides[0] for count in cells[0]), strides, None, 0.5, tuple(cells))
 
     def show(self, line: str) -> None:
         logger.info(line)
 
 
-def _check_same_loss(head: Any, loss: _Loss) -> None:
-    """YOLOX is often copied and edited, which no version number shows. So both losses are tried on a small scene."""
-    random = torch.Generator().manual_seed(0)
-    with torch.device("cpu"), torch.no_grad(), backend("reference"), warnings.catch_warnings():
+def _check_same_loss(loss: _Loss) -> None:
+    """YOLOX is often copied and edited, which no version number shows. So a copy of the head tries both losses."""
+    head = loss.head.cpu().float().train()
+    head.use_l1, head.grids = True, [torch.zeros(1, device="cpu")] * len(head.grids)
+    random, size = torch.Generator().manual_seed(0), 3 * max(32, *head.strides)
+    with (
+        torch.device("cpu"),
+        torch.autocast("cpu", enabled=False),
+        torch.no_grad(),
+        backend("reference"),
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("ignore")  # The host's, about deprecated calls.
-        grid = Grid((96, 96), (8, 16, 32))
-        strides = grid.strides()[None, :, :1]
-        cells = grid.centers()[None] / strides - 0.5
-        raw = torch.rand(1, len(grid), 4, generator=random) + torch.tensor([0, 0, 0.7, 0.7])
-        logits = torch.randn(1, len(grid), 1 + head.num_classes, generator=random) - 2
-        outputs = torch.cat([(raw[..., :2] + cells) * strides, raw[..., 2:].exp() * strides, logits], 2)
         labels = torch.tensor([[[0, 30.3, 33.1, 31, 27], [head.num_classes - 1, 49.2, 45.7, 58, 66]]])
-        terms = loss(grid, labels, outputs, raw if head.use_l1 else None, None).total
-        images = torch.zeros(1, 3, *grid.size)
-        geometry = [cells[..., 0]], [cells[..., 1]], [strides[..., 0]]
         try:
-            own = head.get_losses(images, *geometry, labels, outputs, [raw], dtype=outputs.dtype)
-        except (TypeError, ValueError, RuntimeError, IndexError) as error:
-            raise UnsupportedError(f"the head's get_losses is not the published one: it raised {error!r}") from error
-    if len(own) != 6 or not torch.isclose(own[0].float(), terms.float(), rtol=1e-4):
+            features = [
+                torch.randn(1, stem.conv.in_channels, size // stride, size // stride, generator=random)
+                for stem, stride in zip(head.stems, head.strides, strict=False)
+            ]
+            own, ours = head(features, labels, torch.zeros(1, 3, size, size)), loss.of_features(features, labels, None)
+        except (AttributeError, TypeError, ValueError, RuntimeError, IndexError) as error:
+            raise UnsupportedError(f"the head is not the published one: a trial of it raised {error!r}") from error
+    if len(own) != 6 or not torch.isclose(own[0], ours.total, rtol=1e-4):
         raise UnsupportedError(
             f"the head's loss is not the published one, and the patch would replace it: on a trial scene it gives "
-            f"{float(own[0]):.4f}, not {float(terms):.4f}"
+            f"{float(own[0]):.4f}, not {float(ours.total):.4f}"
         )

@@ -49,7 +49,7 @@ class DetectorPatch(Patch):
         shapes = generator.num_anchors_per_location()
         counts = [rows * columns * count for (rows, columns), count in zip(cells, shapes, strict=True)]
         same_for_all = type(generator) in (AnchorGenerator, DefaultBoxGenerator)
-        grid = self._grids.find((height, width), strides, cells, counts, lambda: plain[0]) if same_for_all else None
+        grid = self._grids.find((height, width), strides, cells, counts, plain[0]) if same_for_all else None
         anchors.priors = grid or Priors(plain[0] if same_for_all else torch.stack(plain), counts, strides, None, size)
         return anchors
 

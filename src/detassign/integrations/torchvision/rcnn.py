@@ -11,7 +11,7 @@ from torchvision.models.detection.rpn import RegionProposalNetwork
 from torchvision.ops import box_iou
 
 from detassign.integrations.models import UnsupportedError, require_stock
-from detassign.integrations.pairing import as_priors, check_pairing, sample_grid
+from detassign.integrations.pairing import as_priors, check_pairing, sample_grid, without_sampler
 from detassign.integrations.torchvision.detector import Anchors, DetectorPatch, Targets, matcher_rule, read_objects
 from detassign.rules.base import Rule
 from detassign.rules.max_iou import MaxIoU
@@ -35,20 +35,19 @@ class RCNNPatch(DetectorPatch):
             raise UnsupportedError("the RPN has its own box_similarity, which the patch would bypass")
         if roi_rule is not None:
             check_pairing(roi_rule, "an R-CNN's second stage", Priors(grid.boxes()), predicts=False)
-        self.rule = rule or matcher_rule(rpn.proposal_matcher)
-        self.roi_rule = roi_rule or matcher_rule(self.roi_heads.proposal_matcher)
+        self.rule = without_sampler(rule or matcher_rule(rpn.proposal_matcher))
+        self.roi_rule = without_sampler(roi_rule or matcher_rule(self.roi_heads.proposal_matcher))
         self._targets: Targets | None = None
         self.replace(rpn, "assign_targets_to_anchors", self.assign_targets_to_anchors)
         self.replace(self.roi_heads, "select_training_samples", self.select_training_samples)
         self.replace(self.roi_heads, "assign_targets_to_proposals", self.assign_targets_to_proposals)
 
     def assign_targets_to_anchors(self, anchors: list[Tensor], targets: Targets) -> tuple[list[Tensor], list[Tensor]]:
-        rule = self.rule.core(self.epoch_for(self.rule))  # Without its sampler, if it has one.
-        if not isinstance(anchors, Anchors) and not isinstance(rule, MaxIoU):
+        if not isinstance(anchors, Anchors) and not isinstance(self.rule, MaxIoU):
             raise ValueError("the rule needs the anchors' levels: pass the list that rpn.anchor_generator returned")
         priors = anchors.priors if isinstance(anchors, Anchors) else Priors(torch.stack(anchors))
         one_class = [target["boxes"].new_zeros(len(target["boxes"]), dtype=torch.int64) for target in targets]
-        assignment = rule(priors, read_objects(targets, one_class))
+        assignment = self.rule(priors, read_objects(targets, one_class), epoch=self.epoch_for(self.rule))
         self.count(assignment)
         labels = (assignment.matched + 1).clamp_(max=1).float()  # 1 for a positive, 0 for background, -1 if ignored.
         return list(labels), list(assignment.boxes())
@@ -67,8 +66,7 @@ class RCNNPatch(DetectorPatch):
         targets = self._targets or [{}] * len(gt_boxes)
         targets = [target | {"boxes": boxes} for target, boxes in zip(targets, gt_boxes, strict=True)]
         priors = Priors(pad_sequence(proposals, batch_first=True, padding_value=torch.nan))
-        rule = self.roi_rule.core(self.epoch_for(self.roi_rule))
-        assignment = rule(priors, read_objects(targets, gt_labels))
+        assignment = self.roi_rule(priors, read_objects(targets, gt_labels), epoch=self.epoch_for(self.roi_rule))
 
         counts = send([[len(boxes)] for boxes in gt_boxes], torch.int64, assignment.matched.device)
         indices = (assignment.matched - (counts.cumsum(0) - counts)).clamp_(min=0)
