@@ -67,7 +67,9 @@ class Hungarian(Rule):
         return 1
 
     def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> Assignment:
-        solve = torch.compiler.disable(_solve) if torch.compiler.is_compiling() else _solve
+        solve = _solve
+        if torch.compiler.is_compiling():  # As a decorator, this would load the compiler on import.
+            solve = torch.compiler.disable(_solve)  # type: ignore[no-untyped-call]
         owner = solve(run(self, batch, "costs")["costs"], batch.objects.image, batch.objects.batch_size)
         return Assignment(run(self, batch.extended(owner=owner), "decide")["matched"], batch.objects)
 

@@ -16,14 +16,33 @@ def fit_two_gaussians(x: Tensor, present: Tensor) -> Tensor:
         x: `[N, k]` float64 samples. Those that are absent must be finite too.
         present: `[N, k]` bool. A row without samples gets numbers that mean nothing.
     """
+    densities: Tensor = (_fit_as_operator if torch.compiler.is_compiling() else _fit)(x, present)
+    return densities
+
+
+@torch.library.custom_op("detassign::fit_two_gaussians", mutates_args=())
+def _fit_as_operator(x: Tensor, present: Tensor) -> Tensor:
+    """Opaque to `torch.compile`, which would take minutes over the unrolled rounds."""
+    return _fit(x, present).contiguous()
+
+
+@_fit_as_operator.register_fake
+def _shape(x: Tensor, present: Tensor) -> Tensor:
+    return x.new_empty((2, *x.shape))
+
+
+def _may_wait(x: Tensor) -> bool:
+    return x.device.type == "cpu"
+
+
+def _fit(x: Tensor, present: Tensor) -> Tensor:
     ends = x.masked_fill(~present, math.inf).amin(1), x.masked_fill(~present, -math.inf).amax(1)
     mean = torch.stack(ends)[..., None].nan_to_num(posinf=0, neginf=0)
     mixture = torch.stack([torch.full_like(mean, 0.5), mean, torch.ones_like(mean)])
     weight, running = present.double(), present.any(1)
     likelihood = x.new_full((len(x),), -math.inf)
-    may_wait = x.device.type == "cpu" and not torch.compiler.is_compiling()
     for _ in range(_MOST_ROUNDS):
-        if may_wait:  # Most rows stop within ten rounds.
+        if _may_wait(x):  # Most rows stop early, and are then left out.
             (rows,) = running.nonzero(as_tuple=True)
             if not len(rows):
                 break
