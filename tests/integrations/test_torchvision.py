@@ -198,6 +198,15 @@ def test_scripting_is_refused(make):
         torch.jit.script(patch(make()))
 
 
+def test_a_wrapped_model_is_patched_inside():
+    model = retinanet()
+    wrapped = nn.DataParallel(model)
+    assert lost_objects(patch(wrapped)) is lost_objects(model)
+    unpatch(wrapped)
+    with pytest.raises(ValueError, match="not patched"):
+        lost_objects(model)
+
+
 def test_anchors_are_a_grid_where_they_equal_one():
     for make, kind in ((retinanet, da.Grid), (ssd, da.Priors)):
         model = patch(make())
