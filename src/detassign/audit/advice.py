@@ -14,6 +14,7 @@ from detassign.audit.survey import count_lost
 from detassign.audit.trial import Stage, Trial, stages_of
 from detassign.audit.wording import percent
 from detassign.datasets.collector import Progress
+from detassign.rules.ensure_positives import EnsurePositives
 
 _LARGER = (1.5, 2)
 _FINE_STRIDE = 4
@@ -47,9 +48,6 @@ class Advice:
     objects: int
     baseline: Remedy
     remedies: list[Remedy]
-
-    def helps(self, remedy: Remedy) -> bool:
-        return sum(remedy.lost.values()) < sum(self.baseline.lost.values())
 
     def sentence(self, remedy: Remedy) -> str:
         """Such as "at 960 px, 4.1% are lost, not 18%, with 2.25 times the priors"."""
@@ -94,7 +92,7 @@ def advise(
         progress(f"Trying it {change}", done, len(changes))
         try:
             remedies.append(measure(change, how, *make()))
-        except ValueError:  # The rule cannot take these priors, or there are too few sizes to fit anchors to.
+        except ValueError:  # The rule does not allow this change, or there are too few sizes to fit anchors to.
             continue
     remedies.sort(key=lambda remedy: (sum(remedy.lost.values()), remedy.priors))
     return Advice(trial.method.name, len(images), len(index), baseline, remedies)
@@ -126,15 +124,22 @@ def _changes(trial: Trial) -> Iterator[_Change]:
                 lambda: (placed, method.with_shapes(fit_anchors(placed, per_level))),
             )
 
+    yield _Change(
+        "with EnsurePositives",
+        "da.EnsurePositives(rule)",
+        lambda: (placed, replace(method, rule=EnsurePositives(method.rule))),
+    )
     for name in _OTHER_METHODS:
-        if name != method.name:
+        if name != method.name and not placed.rotated:
             yield _Change(f"with {name}", f"--method {name}", partial(_other, placed, name))
 
 
 def _enlarged(trial: Trial, size: int) -> tuple[Placed, Method]:
     scaling = trial.placed.scaling
     max_size = scaling.max_size and scaling.max_size * size // scaling.imgsz
-    return Placed(trial.placed.dataset, replace(scaling, imgsz=size, max_size=max_size)), trial.method
+    return Placed(
+        trial.placed.dataset, replace(scaling, imgsz=size, max_size=max_size), trial.placed.rotated
+    ), trial.method
 
 
 def _other(placed: Placed, name: str) -> tuple[Placed, Method]:

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
@@ -23,7 +24,7 @@ from detassign.rules.base import Rule
 MethodLike = str | Rule | Method
 Assumed = Literal["start", "end", "both"]
 
-NEGLIGIBLE, ADVICE_IMAGES = 1e-3, 2000
+NEGLIGIBLE, ADVICE_IMAGES = 1e-3, 1000
 
 
 def audit(
@@ -97,14 +98,14 @@ def named_apart(method: MethodLike | Sequence[MethodLike]) -> list[Method]:
 def plan_trials(
     dataset: Dataset, methods: Sequence[Method], scaling: Scaling, predictions: Assumed, weights: Path | None
 ) -> list[Trial]:
-    placings = [Placed(dataset, each) for each in dict.fromkeys([replace(scaling, scale_range=None), scaling])]
-    if not len(placings[0]):
+    place = cache(partial(Placed, dataset))
+    if not len(place(scaling, False)):
         raise ValueError(f"{dataset.path} has no objects to audit")
     checkpoint = None if weights is None else Checkpoint(weights, dataset)
     return [
-        Trial(placed, method, stage, checkpoint)
+        Trial(place(each, method.rotated), method, stage, checkpoint)
         for method in methods
-        for placed in placings
+        for each in dict.fromkeys([replace(scaling, scale_range=None), scaling])
         for stage in stages_of(method, _stages(predictions, weights))
     ]
 

@@ -8,8 +8,9 @@ from detassign.audit.methods import innermost
 from detassign.audit.placing import Integers
 from detassign.audit.results import Cause
 from detassign.audit.trial import Step, Trial
+from detassign.rules.anchor_rule import AnchorRule
+from detassign.rules.atss import ATSS
 from detassign.rules.base import Rule
-from detassign.rules.max_iou import MaxIoU
 from detassign.rules.shape_ratio import ShapeRatio
 from detassign.rules.yolov1 import YOLOv1
 from detassign.rules.yolov7 import YOLOv7
@@ -19,19 +20,19 @@ from detassign.steps.search import centered_in
 from detassign.structures.batch import Batch
 from detassign.structures.grid import Grid
 
-# These test the sizes of an object and a prior, wherever the prior's centre is, so every object has candidates.
-_BY_SIZE = (MaxIoU, ShapeRatio, YOLOv1, YOLOv7)
+# These compare an object with priors wherever their centres are, so every object has candidates. ATSS does not.
+_BY_SIZE = (AnchorRule, ShapeRatio, YOLOv1, YOLOv7)
 
 
 def explain(trial: Trial, step: Step, unmatched: Integers) -> tuple[Integers, Integers]:
     """For each of the `unmatched` objects of `step`, its `Cause`, and its neighbour in `Placed` or -1."""
     cause = np.full(len(step.index), Cause.UNDER_THRESHOLD, np.int8)
-    neighbour = np.full(len(step.index), -1)
+    neighbour, core = np.full(len(step.index), -1), innermost(trial.core)
     for part, alone in trial.alone(step, unmatched, regions=True):
         freed, takers = _takers(step, part, alone)
         cause[part[freed]], neighbour[part[freed]] = Cause.NEIGHBOUR, takers
-        if len(freed) < len(part) and not isinstance(innermost(trial.rule), _BY_SIZE):
-            counts = run(_Candidates(trial.rule), Batch(alone.priors, alone.assignment.objects))["candidates"].numpy()
+        if len(freed) < len(part) and (isinstance(core, ATSS) or not isinstance(core, _BY_SIZE)):
+            counts = run(_Candidates(core), Batch(alone.priors, alone.assignment.objects))["candidates"].numpy()
             cause[part[(counts == 0) & (cause[part] != Cause.NEIGHBOUR)]] = Cause.NO_CANDIDATE
 
     placed = trial.placed
@@ -73,5 +74,5 @@ class _Candidates:
     rule: Rule
 
     def recipe(self, scene: Scene) -> None:
-        window = self.rule.window(scene) or centered_in(scene, scene.pair.object)
+        window = self.rule.window(scene) or centered_in(scene, scene.pair.bounds)
         scene.export_objects(candidates=window.count())

@@ -8,12 +8,14 @@ from functools import partial
 
 from detassign.anchors.sizes import Shapes, check_number
 from detassign.rules.base import Rule
+from detassign.rules.hungarian import Hungarian
 from detassign.rules.presets import PRESETS, find_preset, get
 from detassign.rules.presets.preset import ULTRALYTICS
 from detassign.structures.grid import Grid
 
 GridMaker = Callable[[Sequence[int]], Grid]
 
+_QUERY_ROWS = 10
 _PLAIN_PRESET = "yolox"  # It lends its points to a rule like no preset's.
 
 
@@ -56,16 +58,21 @@ class Method:
     def of(cls, method: "str | Rule | Method", name: str | None = None, grid: Grid | None = None) -> "Method":
         """A rule gets the priors and head of the preset most like it. Of a `grid`, all but the size is used."""
         if isinstance(method, str):
-            made = cls(method, get(method), find_preset(method).grid, _head(method))
+            made = cls(method, get(method), _grid(method), _head(method))
         elif isinstance(method, Rule):
             preset = _nearest_preset(method)
             head = _head(preset) if preset else Head()
-            made = cls(type(method).__name__, method, PRESETS[preset or _PLAIN_PRESET].grid, head)
+            made = cls(type(method).__name__, method, _grid(preset or _PLAIN_PRESET), head)
         elif isinstance(method, Method):
             made = method
         else:
             raise TypeError(f"a method is a preset's name, a Rule or a Method; got {method!r}")
         return replace(made, name=name or made.name, grid=made.grid if grid is None else partial(tiled, grid))
+
+    @property
+    def rotated(self) -> bool:
+        """Whether the rule takes rotated boxes. The others get their envelopes."""
+        return getattr(innermost(self.rule), "overlap", None) == "probiou"
 
     def with_strides(self, strides: Sequence[float]) -> "Method":
         """On other levels. Each takes the anchors of the nearest present level, scaled with the stride."""
@@ -112,6 +119,16 @@ def _with_shapes(make: GridMaker, shapes: Shapes, size: Sequence[int]) -> Grid:
     grid = make(size)
     cells = [(level.rows, level.columns) for level in grid.levels]
     return Grid(size, [level.stride for level in grid.levels], shapes, grid.offset, cells)
+
+
+def _grid(preset: str) -> GridMaker | None:
+    found = find_preset(preset)
+    return _queries if isinstance(found.rule, Hungarian) else found.grid
+
+
+def _queries(size: Sequence[int]) -> Grid:
+    """DETR's 100 queries, spread evenly."""
+    return Grid(size, [[side / _QUERY_ROWS for side in size]], level_sizes=[(_QUERY_ROWS, _QUERY_ROWS)])
 
 
 def _head(preset: str) -> Head:

@@ -67,12 +67,13 @@ class Placed:
     Attributes:
         rows: `[M]`: each object's row of the data set. Crowd and ignored rows are regions instead.
         boxes: `[M, 4]`, cut to the image.
-        sides: `[M, 2]`: width and height.
+        given: What the rule is given: `boxes`, or the set's `[M, 5]` rotated boxes if `rotated`.
+        sides: `[M, 2]`: their width and height.
         starts: `[I + 1]`: each image's first object. `region_starts` is the same for `regions`.
         image_sizes: `[I, 2]` (height, width), and `canvases` the same with padding, before any augmentation.
     """
 
-    def __init__(self, dataset: Dataset, scaling: Scaling) -> None:
+    def __init__(self, dataset: Dataset, scaling: Scaling, rotated: bool = False) -> None:
         self.dataset, self.scaling = dataset, scaling
         original = dataset.require_sizes().numpy()
         self.image_sizes, self.canvases = _resized(original, scaling)
@@ -88,7 +89,14 @@ class Placed:
         self.rows = np.flatnonzero(~is_region)
         self.image, self.labels = image[self.rows], dataset.labels.numpy()[self.rows]
         self.boxes, self.starts = place(boxes[self.rows], self.image)
-        self.sides = self.boxes[:, 2:] - self.boxes[:, :2]
+        self.given, self.sides = self.boxes, self.boxes[:, 2:] - self.boxes[:, :2]
+        self.rotated = rotated and dataset.oriented is not None
+        if rotated and dataset.oriented is not None:
+            self.given = dataset.oriented.numpy()[self.rows]
+            self.given[:, :2] *= factors[self.image, :2]
+            # Both sides take one factor, to stay a rectangle. One outside the image shrinks to nothing.
+            self.given[:, 2:4] *= (factors[self.image].mean(1) * self.sides.all(1))[:, None]
+            self.sides = self.given[:, 2:4]
 
         regions = np.concatenate([boxes[is_region], dataset.ignore_boxes.numpy()])
         region_image = np.concatenate([image[is_region], dataset.ignore_image.numpy()])

@@ -10,10 +10,11 @@ from torch import Tensor
 
 from detassign.audit.methods import Head
 from detassign.audit.placing import Integers
-from detassign.backends.plan import IMAGE, PRIOR, Scan, Sweep, Write
-from detassign.formulas.boxes import Box, Point
+from detassign.backends.plan import IMAGE, PRIOR, Write
+from detassign.formulas.boxes import Box, Point, common
 from detassign.formulas.expression import Value
-from detassign.formulas.ops import clamp, floor, maximum, sqrt
+from detassign.formulas.ops import clamp, floor, maximum, sigmoid, sqrt
+from detassign.formulas.rotated import RotatedBox, turned
 from detassign.steps.pair import Pair
 from detassign.steps.runner import run
 from detassign.steps.scene import Scene
@@ -24,7 +25,8 @@ from detassign.structures.objects import Objects
 from detassign.structures.predictions import Predictions
 from detassign.structures.priors import Priors
 
-_BACKGROUND_LOGIT = -9.0
+_OBJECTNESS_LOGIT = 6.0  # Next to certain, so that the score alone tells priors apart.
+_REACH = 4  # In strides from an object's centre. Rules choose near the centre, and large objects stay cheap.
 
 
 class Predictor(Protocol):
@@ -42,31 +44,32 @@ class Untrained:
     classes: int
 
     def __call__(self, priors: Grid | Priors, objects: Objects, images: Integers) -> Predictions:
-        if isinstance(priors, Grid):
-            logits, boxes = _untrained_outputs(self, priors)
-        else:
-            logits, boxes = torch.full((len(priors),), self.head.untrained_score or 0.01).logit(), priors.boxes()
-        return _predictions(logits.expand(objects.batch_size, -1), boxes.expand(objects.batch_size, -1, -1))
+        if not isinstance(priors, Grid):
+            return _unchanged(priors)
+        scores, boxes = _untrained_outputs(self, priors)
+        return _predictions(scores.expand(objects.batch_size, -1), boxes.expand(objects.batch_size, -1, -1))
 
 
 @lru_cache(maxsize=4)
 def _untrained_outputs(untrained: Untrained, grid: Grid) -> tuple[Tensor, Tensor]:
     head, centers, strides = untrained.head, grid.centers(), grid.strides()
     if head.untrained_score is None:
-        logits = (5 / untrained.classes * strides.prod(1) / 640**2).log()
+        odds = 5 / untrained.classes * strides.prod(1) / 640**2
+        scores = odds / (1 + odds)
     else:
-        logits = torch.full((len(grid),), head.untrained_score).logit()
+        scores = torch.full((len(grid),), head.untrained_score)
     if head.untrained_reach is None and grid.layout.has_boxes:
-        return logits, grid.boxes()
+        return scores, grid.boxes()
     reach = strides * (head.untrained_reach or 0.5)
-    return logits, torch.cat([centers - reach, centers + reach], 1)
+    return scores, torch.cat([centers - reach, centers + reach], 1)
 
 
 @dataclass(frozen=True)
 class Trained:
     """The end of training: each prior near an object follows the one that it suits best, and misses it a little.
 
-    The errors are a hash of the object and the prior, so an image's predictions do not depend on its batch.
+    The others predict nothing: a score of 0 and an empty box. The errors are a hash of the object and the prior, so
+    an image's predictions do not depend on its batch.
 
     Attributes:
         typical_side: A level learns best the objects whose size is this many of its strides.
@@ -82,46 +85,56 @@ class Trained:
 
     def __call__(self, priors: Grid | Priors, objects: Objects, images: Integers) -> Predictions:
         if not isinstance(priors, Grid):
-            return _predictions(torch.full(priors.boxes().shape[:2], self.best_logit), priors.boxes())
+            return _unchanged(priors)
         outputs = run(self, Batch(priors, objects))
-        return _predictions(outputs["stand_in_logits"], outputs["stand_in_boxes"])
+        return _predictions(outputs["stand_in_scores"], outputs["stand_in_boxes"])
 
     def recipe(self, scene: Scene) -> None:
         pair = scene.pair
-        logits = scene.output("stand_in_logits", torch.float32, ("images", "priors"), zeroed=False)[IMAGE, PRIOR]
-        boxes = scene.output("stand_in_boxes", torch.float32, ("images", "priors", 4), zeroed=False)
-
-        def writes(logit: Value, box: Box) -> tuple[Write, ...]:
-            corners = (Write.of("set", boxes[IMAGE, PRIOR, number], corner) for number, corner in enumerate(box))
-            return Write.of("set", logits, logit), *corners
-
-        scene.add(Scan(Sweep(), writes(_BACKGROUND_LOGIT, Box.around(pair.center, pair.stride))))
-        followed = centered_in(scene, pair.object.grown(pair.stride)).best_object(by=-self._misfit(pair))
+        window = common(pair.bounds.grown(pair.stride), Box.around(pair.bounds.center, pair.stride.times(_REACH)))
+        followed = centered_in(scene, window).best_object(by=-self._misfit(pair))
         misfit = -followed.value
-        followed.write(*writes(maximum(self.best_logit - 2 * misfit, _BACKGROUND_LOGIT), self._box(pair, misfit)))
+        box = self._box(pair, misfit)
+        scores = scene.output("stand_in_scores", torch.float32, ("images", "priors"))
+        boxes = scene.output("stand_in_boxes", torch.float32, ("images", "priors", len(box)))
+        followed.write(
+            Write.of("set", scores[IMAGE, PRIOR], sigmoid(self.best_logit - 2 * misfit)),
+            *(Write.of("set", boxes[IMAGE, PRIOR, column], value) for column, value in enumerate(box)),
+        )
 
     def _misfit(self, pair: Pair) -> Value:
         """0 at an object's centre on its best level; about 1 at its side, or two levels away."""
-        axes = zip(pair.center, pair.object.center, pair.object.size, pair.stride, strict=True)
-        distance = sum(((at - center) / (side / 2 + stride)) ** 2 for at, center, side, stride in axes)
-        ratio = pair.stride.x / clamp(sqrt(pair.object.area) / self.typical_side, min(pair.strides), max(pair.strides))
+        true = pair.rotated_object
+        offset = true.own_offset(pair.center) if pair.is_rotated else (pair.center.x - true.x, pair.center.y - true.y)
+        axes = zip(offset, true.size, pair.stride, strict=True)
+        distance = sum((shift / (side / 2 + stride)) ** 2 for shift, side, stride in axes)
+        best_stride = clamp(sqrt(true.width * true.height) / self.typical_side, min(pair.strides), max(pair.strides))
+        ratio = pair.stride.x / best_stride
         return distance + (ratio + 1 / ratio - 2) / 2
 
-    def _box(self, pair: Pair, misfit: Value) -> Box:
-        axes = zip(pair.object.size, pair.stride, strict=True)
+    def _box(self, pair: Pair, misfit: Value) -> Box | RotatedBox:
+        true = pair.rotated_object
+        axes = zip(true.size, pair.stride, strict=True)
         error = Point(*((self.size_error * side + self.stride_error * step) * (1 + misfit) for side, step in axes))
-        place = (*pair.center, pair.stride.x, *pair.object.center)
-        seed = _fraction(
-            sum(math.sqrt(prime) % 1 * value for prime, value in zip((2, 3, 5, 7, 11), place, strict=True))
-        )
-        noise = (2 * _fraction(seed * turns) - 1 for turns in (1, 7, 31, 127))
-        x1, y1, x2, y2 = (at + size * draw for at, size, draw in zip(pair.object, (*error, *error), noise, strict=True))
-        return Box(x1, y1, maximum(x2, x1 + error.x / 2), maximum(y2, y1 + error.y / 2))
+        place = zip((2, 3, 5, 7, 11), (*pair.center, pair.stride.x, *true.center), strict=True)
+        seed = _fraction(sum(math.sqrt(prime) % 1 * value for prime, value in place))
+        draws = (2 * _fraction(seed * turns) - 1 for turns in (1, 7, 31, 127))
+        left, top, right, bottom = (size * draw for size, draw in zip((*error, *error), draws, strict=True))
+        size = Point(maximum(true.width + right - left, error.x / 2), maximum(true.height + bottom - top, error.y / 2))
+        shift = Point((left + right) / 2, (top + bottom) / 2)
+        shift = turned(shift, true.angle) if pair.is_rotated else shift
+        center = Point(true.x + shift.x, true.y + shift.y)
+        return RotatedBox(*center, *size, true.angle) if pair.is_rotated else Box.around(center, size.times(0.5))
 
 
 def _fraction(value: Value) -> Value:
     return value - floor(value)
 
 
-def _predictions(logits: Tensor, boxes: Tensor) -> Predictions:
-    return Predictions(logits[..., None], boxes, objectness=logits)
+def _unchanged(proposals: Priors) -> Predictions:
+    return _predictions(torch.tensor(0.5).expand(proposals.boxes().shape[:2]), proposals.boxes())
+
+
+def _predictions(scores: Tensor, boxes: Tensor) -> Predictions:
+    objectness = torch.tensor(_OBJECTNESS_LOGIT).expand_as(scores)
+    return Predictions(scores=scores[..., None], boxes=boxes, objectness=objectness)

@@ -1,6 +1,11 @@
 """Runs a trial over all images, and keeps a few numbers for each object."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+
 import numpy as np
+import torch
 
 from detassign.audit.causes import explain
 from detassign.audit.methods import level_strides
@@ -21,7 +26,7 @@ def survey(trial: Trial, negligible: float, progress: Progress) -> Result:
     stage, done, priors = f"Assigning with {trial.name}", 0, 0
 
     progress(stage, done, len(images))
-    for step in trial.steps(images):
+    for step in _steps_ahead(trial, images):
         index, positives = step.index, step.positives()
         level = np.cumsum(step.priors.counts).searchsorted(positives.prior, side="right")
         own = np.bincount(positives.owner * levels + level, minlength=len(index) * levels).reshape(-1, levels)
@@ -50,6 +55,21 @@ def count_lost(trial: Trial, images: Integers, negligible: float) -> tuple[int, 
         lost += len(step.index) - len(np.unique(positives.owner[positives.target >= negligible]))
         priors += _priors_in(step)
     return lost, priors / len(images)
+
+
+def _steps_ahead(trial: Trial, images: Integers) -> Iterator[Step]:
+    """The next batch's kernels run while this one is summed up, which would otherwise leave all cores but one idle."""
+    steps = trial.steps(images)
+    if torch.get_num_threads() == 1 or trial.checkpoint is not None:  # A network keeps one image's outputs.
+        yield from steps
+        return
+    context = copy_context()  # It holds the choice of backend.
+    with ThreadPoolExecutor(1) as helper:
+        step = next(steps, None)
+        while step is not None:
+            following = helper.submit(context.run, lambda: next(steps, None))
+            yield step
+            step = following.result()
 
 
 def _priors_in(step: Step) -> int:

@@ -12,6 +12,7 @@ from detassign.audit.placing import Floats, Integers, Mask, Placed, members, pad
 from detassign.audit.stand_ins import Predictor, Trained, Untrained
 from detassign.proposals import proposal_priors
 from detassign.rules.fsaf import FSAF
+from detassign.sampling.uniform import Sampled
 from detassign.structures.assignment import Assignment
 from detassign.structures.grid import Grid
 from detassign.structures.objects import Objects
@@ -45,7 +46,7 @@ class Step(NamedTuple):
     predictions: Predictions | None
 
     def positives(self) -> Positives:
-        assignment = self.assignment
+        assignment = getattr(self.assignment, "source", self.assignment)
         if isinstance(assignment, PairAssignment):  # Its `quality` belongs to one of a prior's objects only.
             owner, prior = assignment.pairs().numpy().T
             return Positives(owner, prior, np.ones(len(owner), np.float32))
@@ -65,7 +66,7 @@ class Trial:
     """Makes batches, with their priors and predictions, and calls the rule on them.
 
     Attributes:
-        rule: The rule that matches at this stage: without any sampling, and the warm-up at the start.
+        core: The rule that matches at this stage, inside any wrappers: at the start, that of the warm-up.
         dropped: `[M]`: the objects that never reach it.
         conditions: The words that set it apart from the method's other trials.
     """
@@ -73,18 +74,20 @@ class Trial:
     def __init__(self, placed: Placed, method: Method, stage: Stage, checkpoint: Checkpoint | None = None) -> None:
         self.placed, self.stage, self.checkpoint = placed, stage, checkpoint
         self._epoch = 0 if stage == "start" else None
-        self.rule = method.rule.core(self._epoch)
+        self.core = method.rule.core(self._epoch)
+        # Sampling leaves out other positives at each step, so it loses no object for good.
+        self._rule = method.rule.rule if isinstance(method.rule, Sampled) else method.rule
         self.dropped = _dropped(placed.sides, method)
         self._predictor: Predictor | None = None
         self._labels, self._classes = placed.labels, 1
-        if self.rule.reads_predictions and checkpoint is not None:
+        if self.core.reads_predictions and checkpoint is not None:
             method = checkpoint.fitted(method)
             self._predictor = Network(checkpoint, placed, one_to_one="one2one" in method.name)
             self._labels = checkpoint.columns[placed.labels]
-        elif self.rule.reads_predictions:
+        elif self.core.reads_predictions:
             classes = len(placed.dataset.class_names)
             self._predictor = Untrained(method.head, classes) if stage == "start" else Trained()
-            if isinstance(innermost(self.rule), FSAF):  # It alone compares the classes of two objects.
+            if isinstance(innermost(self.core), FSAF):  # It alone compares the classes of two objects.
                 self._classes = classes
             else:
                 self._labels = np.zeros_like(placed.labels)
@@ -128,7 +131,7 @@ class Trial:
         placed, tensor = self.placed, torch.from_numpy
         region, region_slot = members(placed.region_starts, images if regions else images[:0])
         objects = Objects(
-            tensor(placed.boxes[index]),
+            tensor(placed.given[index]),
             tensor(self._labels[index]),
             tensor(slot),
             len(images),
@@ -139,11 +142,11 @@ class Trial:
         )
         priors = grid or _own_boxes(objects, placed.image_sizes[images].max(0).tolist())
         predictions = self._predictor(priors, objects, images) if self._predictor else None
-        if predictions is not None and predictions.logits is not None and self._classes > 1:
-            predictions = Predictions(predictions.logits.expand(-1, -1, self._classes), predictions.boxes)
+        if predictions is not None and predictions.scores is not None and self._classes > 1:
+            predictions = Predictions(scores=predictions.scores.expand(-1, -1, self._classes), boxes=predictions.boxes)
         generator = torch.Generator().manual_seed(placed.scaling.seed)
         with torch.no_grad():
-            assignment = self.rule(priors, objects, predictions, generator=generator, epoch=self._epoch)
+            assignment = self._rule(priors, objects, predictions, generator=generator, epoch=self._epoch)
         return Step(images, index, priors, assignment, predictions)
 
 

@@ -58,7 +58,8 @@ def _results(audit: Audit) -> Table:
     row("lost among", [])
     for groups in zip(*(summary.by_size for summary in audit.summaries), strict=True):
         if any(group.lost for group in groups):
-            shares(f"{groups[0].name} ({groups[0].objects:,})", groups)
+            counts = {group.objects for group in groups}  # Augmentation moves objects between sizes.
+            shares(groups[0].name + (f" ({counts.pop():,})" if len(counts) == 1 else ""), groups)
     for kind, field in (("shape", "by_shape"), ("class", "by_class")):
         across = zip(*(getattr(summary, field) for summary in audit.summaries), strict=True)
         # One more object in each group keeps a class of one from always being the worst.

@@ -14,6 +14,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 from torch import Tensor
 
+from detassign.formulas.boxes import Box
+from detassign.formulas.rotated import RotatedBox
 from detassign.pictures.photos import Photo
 from detassign.rules.autoassign import WeightedBags
 from detassign.rules.centernet import HeatmapAssignment
@@ -164,15 +166,22 @@ def _frame(axes: Axes, size: Sequence[int]) -> None:
 
 
 def _draw_boxes(axes: Axes, boxes: Tensor, style: dict[str, Any], label: str) -> None:
-    rectangles = [Rectangle((x1, y1), x2 - x1, y2 - y1) for x1, y1, x2, y2 in boxes.tolist()]
+    rectangles = [
+        Rectangle((x - w / 2, y - h / 2), w, h, angle=math.degrees(angle), rotation_point="center")
+        for x, y, w, h, angle in _as_rotated(boxes).tolist()
+    ]
     axes.add_collection(PatchCollection(rectangles, label=label, **style), autolim=False)
+
+
+def _as_rotated(boxes: Tensor) -> Tensor:
+    return boxes if boxes.shape[1] == 5 else torch.stack(list(RotatedBox.of(Box(*boxes.double().unbind(1)))), 1)
 
 
 def _draw_lost(axes: Axes, boxes: Tensor, ringed_below: float) -> None:
     """Lost objects are often too small to notice, so those get a ring."""
     _draw_boxes(axes, boxes, _LOST, "lost objects")
-    small = boxes[(boxes[:, 2:] - boxes[:, :2]).amax(1) < ringed_below]
-    x, y = ((small[:, :2] + small[:, 2:]) / 2).T.tolist()
+    rotated = _as_rotated(boxes)
+    x, y = rotated[rotated[:, 2:4].amax(1) < ringed_below, :2].T.tolist()
     axes.plot(x, y, markeredgewidth=1.0, zorder=3, **_RING)
 
 

@@ -45,7 +45,7 @@ def _result(dataset: Dataset, result: Result, summary: Summary) -> dict[str, Any
         **summary.overall._asdict(),
         "name": result.name,
         "method": result.method,
-        "rule": repr(result.trial.rule),
+        "rule": repr(result.trial.method.rule),
         "predictions": result.predictions,
         "augmented": result.augmented,
         "priors": result.priors,

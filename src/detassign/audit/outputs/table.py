@@ -30,7 +30,8 @@ def write(audit: Audit, file: BinaryIO) -> None:
             **dict(zip(("x1", "y1", "x2", "y2"), _pixels(dataset.boxes.numpy()[own]), strict=True)),
         }
         for result in audit.results:
-            sides = ("scaled width", "scaled height") if result.augmented else ("width", "height")
+            prefix = "scaled " * result.augmented + "rotated " * result.trial.placed.rotated
+            sides = (f"{prefix}width", f"{prefix}height")
             columns.update(zip(sides, _pixels(result.sides[part]), strict=True))
             columns |= {_inert(f"{result.name} {name}"): values for name, values in _outcome(result, part).items()}
         text = io.StringIO()
