@@ -25,7 +25,7 @@ def _as_constants(value: Any) -> Any:
     """Nested tuples of plain values. The compiler guards on each, so equal rules share a graph and others do not."""
     if isinstance(value, tuple):
         return tuple([_as_constants(part) for part in value])
-    if isinstance(value, bool | str | torch.dtype | None):
+    if isinstance(value, bool | str | torch.dtype | type | None):
         return value
     if isinstance(value, int | float):
         return guard_scalar(value)
