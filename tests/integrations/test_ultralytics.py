@@ -4,6 +4,7 @@ import pickle
 import sys
 from contextlib import nullcontext
 from copy import deepcopy
+from dataclasses import dataclass
 from functools import cache
 
 import pytest
@@ -16,6 +17,7 @@ from ultralytics.utils.tal import TaskAlignedAssigner
 
 import detassign as da
 from detassign.integrations.ultralytics import lost_objects, patch, set_epoch, unpatch, versions
+from detassign.recipes import finish, inside, probiou
 
 CLASSES = 3
 HEADS = {
@@ -24,6 +26,7 @@ HEADS = {
     "segment": (tasks.SegmentationModel, "Segment", ["nc", 8, 16], {}),
     "pose": (tasks.PoseModel, "Pose", ["nc", [2, 3]], {"kpt_shape": [2, 3]}),
     "obb": (tasks.OBBModel, "OBB", ["nc", 1], {}),
+    "obb26": (tasks.OBBModel, "OBB26", ["nc", 1], {"end2end": True, "reg_max": 1}),
     "segment26": (tasks.SegmentationModel, "Segment26", ["nc", 8, 16], {"end2end": True, "reg_max": 1}),
     "pose26": (tasks.PoseModel, "Pose26", ["nc", [2, 3]], {"end2end": True, "reg_max": 1, "kpt_shape": [2, 3]}),
 }
@@ -57,11 +60,11 @@ def tiny(head="detect", levels=(3, 4, 5)):
     return model
 
 
-def make_batch(seed=0, size=(64, 96), counts=(3, 0, 2)):
+def make_batch(seed=0, size=(64, 96), counts=(3, 0, 2), rotated=False):
     random = torch.Generator().manual_seed(seed)
     total = sum(counts)
     center, sides, *_ = torch.rand(2, total, 2, generator=random)
-    return {
+    batch = {
         "img": torch.rand(len(counts), 3, *size, generator=random),
         "batch_idx": torch.arange(len(counts)).repeat_interleave(torch.tensor(counts)).float(),
         "cls": torch.randint(CLASSES, (total, 1), generator=random).float(),
@@ -69,6 +72,13 @@ def make_batch(seed=0, size=(64, 96), counts=(3, 0, 2)):
         "masks": torch.randint(4, (len(counts), size[0] // 4, size[1] // 4), generator=random),
         "keypoints": torch.rand(total, 2, 3, generator=random),
     }
+    if rotated:
+        batch["bboxes"] = torch.cat([batch["bboxes"], torch.rand(total, 1, generator=random) * 3 - 0.7], 1)
+    return batch
+
+
+def batch_for(model, *arguments, **settings):
+    return make_batch(*arguments, rotated=isinstance(model, tasks.OBBModel), **settings)
 
 
 def gradients(model):
@@ -92,7 +102,7 @@ def train_side_by_side(stock, patched, steps=3):
     """Each step starts from the same weights: batch norm over so few cells magnifies rounding a thousand times."""
     optimizer = torch.optim.SGD(patched.parameters(), lr=1e-4, momentum=0.9)
     for step in range(steps):
-        assert_same_step(stock, patched, make_batch(step))
+        assert_same_step(stock, patched, batch_for(stock, step))
         optimizer.step()
         for own, trained in zip(stock.parameters(), patched.parameters(), strict=True):
             own.data.copy_(trained.data)
@@ -103,7 +113,7 @@ def train_side_by_side(stock, patched, steps=3):
 
 
 def total(model, batch=None):
-    return model.loss(batch or make_batch())[0].sum().item()
+    return model.loss(batch or batch_for(model))[0].sum().item()
 
 
 @pytest.mark.parametrize("name", ["yolov8n", "yolov9t", "yolov10n", "yolo11n", "yolo26n"])
@@ -136,8 +146,92 @@ def test_each_task_trains_as_the_stock_one(head, monkeypatch):
     train_side_by_side(stock, patched)
     assert_same_step(stock, patched, make_batch(counts=(0, 0)))
 
+    other = patch(deepcopy(patched), "atss")
     monkeypatch.setattr(TaskAlignedAssigner, "forward", None)
-    assert total(patched) != pytest.approx(total(patch(deepcopy(patched), "atss")))
+    assert total(patched) != pytest.approx(total(other))
+
+
+@pytest.mark.parametrize("head", ["obb", "obb26"])
+def test_rotated_boxes_train_as_the_stock_ones(head, monkeypatch):
+    stock, patched = tiny(head), patch(tiny(head))
+    train_side_by_side(stock, patched, steps=2)
+    assert_same_step(stock, patched, batch_for(stock, counts=(0, 0)))
+    expected = total(stock)
+    monkeypatch.setattr(TaskAlignedAssigner, "forward", None)
+    assert total(deepcopy(patched)) == pytest.approx(expected, rel=1e-4)
+    assert b"detassign" not in pickle.dumps(patched)
+    with pytest.raises(TypeError, match="not callable"):
+        total(unpatch(patched))
+
+
+def test_rotated_settings_count_and_thin_objects_are_lost():
+    stock, patched, batch = tiny("obb"), patch(tiny("obb")), make_batch(size=(64, 128), rotated=True)
+    batch["bboxes"][:3, 2:4] = torch.tensor([[1.9, 30], [30, 1.9], [30, 2]]) / torch.tensor([128, 64])
+    batch["batch_idx"][2] = 1
+    for model in (stock, patched):
+        model.args.angle, model.class_weights = 3.0, torch.tensor([0.2, 1.0, 3.0])
+        model.criterion = model.init_criterion()
+        model.criterion.bbox_loss.floor = 0.2
+    assert_same_step(stock, patched, batch)
+    counts = lost_objects(patched).end_epoch()
+    assert sum(counts.objects.values()) == 5
+    assert sum(counts.lost.values()) == counts.lost["under 16 px"] == 2
+    batch["bboxes"][0, 2] = -0.1
+    with pytest.raises(da.LabelError, match="image 0, object 0"):
+        patched.loss(batch)
+
+
+@pytest.mark.parametrize(("head", "needed"), [("detect", "upright"), ("obb", "rotated")])
+def test_labels_of_the_other_kind_are_named(head, needed):
+    with pytest.raises(ValueError, match=f"needs a data set of {needed} boxes"):
+        patch(tiny(head)).loss(make_batch(rotated=head != "obb"))
+
+
+@dataclass(frozen=True)
+class Closest(da.Rule):
+    """A user's rule, for upright and rotated boxes alike."""
+
+    def recipe(self, scene):
+        box = scene.pair.rotated_object
+        value = probiou(box, scene.pair.rotated_predicted)
+        finish(inside(scene, box).top(2, by=value).best_object(by=value), quality=value)
+
+
+def library_loss(name, rule, batch, preds, **settings):
+    boxes = batch["bboxes"] * torch.tensor([96, 64, 96, 64, 1][: batch["bboxes"].shape[1]])
+    if "angle" not in preds:
+        boxes = torch.cat([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2], 1)
+    objects = da.Objects(boxes, batch["cls"][:, 0].long(), batch["batch_idx"].long(), len(batch["img"]))
+    regression = torch.cat([preds[part] for part in ("boxes", "angle") if part in preds], 1)
+    outputs = da.HeadOutputs(preds["scores"].mT, regression.mT)
+    return da.criterion(name, rule)(da.Grid((64, 96), (8, 16, 32)), objects, outputs, **settings)
+
+
+@pytest.mark.parametrize(("head", "name"), [("detect", "yolov8"), ("obb", "yolov8_obb")])
+def test_a_rule_of_the_users_own_trains(head, name):
+    model = patch(tiny(head), Closest())
+    batch = batch_for(model)
+    preds = model(batch["img"])
+    loss, expected = model.loss(batch, preds)[0].sum(), library_loss(name, Closest(), batch, preds)
+    assert expected.assignment.positives_per_object().max() == 2
+    torch.testing.assert_close(loss, expected.total)
+    outputs = [preds[part] for part in ("boxes", "scores", "angle") if part in preds]
+    found, wanted = (torch.autograd.grad(each, outputs) for each in (loss, expected.total))
+    torch.testing.assert_close(found, wanted)
+    assert all(gradient.any() for gradient in found)
+
+
+@pytest.mark.parametrize(("head", "name"), [("detect", "yolov8"), ("obb", "yolov8_obb")])
+def test_ensure_positives_teaches_an_object_that_was_lost(head, name):
+    batch = batch_for(tiny(head), counts=(2,))
+    batch["bboxes"][:] = torch.tensor([0.5, 0.5, 0.05, 0.07, 0.4][: batch["bboxes"].shape[1]])
+    batch["cls"][:, 0] = torch.tensor([0.0, 1.0])  # Twins: the first wins every dispute.
+    for rule, lost in ((None, 1), (da.EnsurePositives(da.get(name)), 0)):
+        model = patch(tiny(head), rule)
+        preds = model(batch["img"])
+        (slope,) = torch.autograd.grad(model.loss(batch, preds)[0].sum(), preds["scores"])
+        assert sum(lost_objects(model).end_epoch().lost.values()) == lost
+        assert (slope[0, 1] < 0).sum() == 1 - lost
 
 
 @pytest.mark.parametrize("head", ["detect", "end2end"])
@@ -213,16 +307,12 @@ def test_under_autocast_the_loss_is_that_of_float32(dtype):
 def test_another_rule_is_used_with_its_warm_up(name):
     model, batch = patch(tiny(), name), make_batch()
     preds = model(batch["img"])
-    center, sides = (batch["bboxes"] * torch.tensor([96, 64, 96, 64])).chunk(2, 1)
-    corners = torch.cat([center - sides / 2, center + sides / 2], 1)
-    objects = da.Objects(corners, batch["cls"][:, 0].long(), batch["batch_idx"].long(), 3)
-    outputs = da.HeadOutputs(preds["scores"].mT, preds["boxes"].mT)
     found = set()
     with pytest.warns(UserWarning, match="skips its warm-up") if name in ("tood", "yolov6") else nullcontext():
         model.loss(batch, preds)
     for epoch in (0, 4):
         set_epoch(model, epoch)
-        expected = da.criterion("yolov8", name)(da.Grid((64, 96), (8, 16, 32)), objects, outputs, epoch=epoch)
+        expected = library_loss("yolov8", name, batch, preds, epoch=epoch)
         loss, _ = model.loss(batch, preds)
         torch.testing.assert_close(loss.sum(), expected.total)
         found.add(loss.sum().item())
@@ -280,7 +370,8 @@ def test_a_copy_is_patched_and_a_pickle_is_not():
 @pytest.mark.parametrize(
     ("head", "rules", "message"),
     [
-        ("obb", {}, "rotated"),
+        ("obb", {"assigner": "atss"}, "upright boxes"),
+        ("obb26", {"one_to_one": da.EnsurePositives(da.get("yolov8"))}, "use the preset yolov8_obb"),
         ("segment26", {}, "masks"),
         ("pose26", {"assigner": "atss"}, "keypoints"),
         ("detect", {"assigner": "retinanet"}, "needs anchor boxes"),
@@ -321,6 +412,39 @@ def test_a_loss_of_the_users_own_is_not_dropped():
     model.criterion.bce = host_losses.FocalLoss()
     with pytest.raises(ValueError, match=r"criterion\.bce is not the stock one"):
         total(model)
+
+
+@pytest.mark.parametrize(
+    ("head", "part", "method"),
+    [
+        ("detect", "assigner", "iou_calculation"),
+        ("detect", "bbox_loss", "forward"),
+        ("obb", "", "calculate_angle_loss"),
+    ],
+)
+def test_a_method_replaced_on_an_instance_is_not_dropped(head, part, method):
+    model = tiny(head)
+    model.criterion = model.init_criterion()
+    setattr(getattr(model.criterion, part, model.criterion), method, lambda *_: 0)
+    with pytest.raises(ValueError, match=f"criterion.{part or method} is not the stock one"):
+        patch(model)
+
+
+@pytest.mark.parametrize(("head", "name"), [("detect", "bbox_iou"), ("obb", "probiou")])
+def test_an_edit_to_the_hosts_loss_is_not_dropped(head, name, monkeypatch):
+    patch(tiny(head))
+    overlap = getattr(host_losses, name)
+    monkeypatch.setattr(host_losses, name, lambda *a, **k: overlap(*a, **k) ** 2)
+    with pytest.raises(RuntimeError, match="its changes would go unused"):
+        patch(tiny(head))
+
+
+def test_the_comparison_with_the_host_is_not_upset_by_autocast(monkeypatch):
+    model, batch = patch(tiny()), make_batch()
+    preds = model(batch["img"])
+    monkeypatch.setattr(ultralytics, "__version__", "8.4.998")
+    with torch.autocast("cpu"):
+        assert model.loss(batch, preds)[0].isfinite().all()
 
 
 @pytest.mark.parametrize("version", ["8.3.100", "8.4.0", "8.5.0"])

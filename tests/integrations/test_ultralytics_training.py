@@ -4,7 +4,9 @@ import pickle
 import re
 import shutil
 import zipfile
+from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -18,6 +20,7 @@ from ultralytics.utils.tal import TaskAlignedAssigner
 
 import detassign as da
 from detassign.integrations.ultralytics import lost_objects, patch, unpatch
+from detassign.recipes import finish, inside, probiou
 
 GUIDE = Path(__file__).parents[2] / "docs" / "hosts" / "ultralytics.md"
 CHEAP = {"imgsz": 64, "batch": 4, "workers": 0, "plots": False, "device": "cpu", "mosaic": 0.0, "deterministic": False}
@@ -36,7 +39,7 @@ class Interrupted(Exception):
 
 @pytest.fixture(autouse=True)
 def cheap(tmp_path, monkeypatch):
-    """A data set in the working folder, and small runs by default. The host's own assigner must never be called."""
+    """A data set in the working folder, and small runs by default. The host's assigner must never see them."""
     monkeypatch.chdir(tmp_path)
     for folder in ("images", "labels"):
         Path(folder).mkdir()
@@ -52,7 +55,13 @@ def cheap(tmp_path, monkeypatch):
     train, settings = YOLO.train, CHEAP | {"project": str(tmp_path / "runs")}
     monkeypatch.setattr(YOLO, "train", lambda self, **given: train(self, **settings | given))
     monkeypatch.setattr("ultralytics.data.utils.check_font", lambda name: None)  # It would download one.
-    monkeypatch.setattr(TaskAlignedAssigner, "forward", None)
+    forward = TaskAlignedAssigner.forward
+
+    def only_on_trial(self, scores, *rest):
+        assert len(scores) < CHEAP["batch"]
+        return forward(self, scores, *rest)
+
+    monkeypatch.setattr(TaskAlignedAssigner, "forward", only_on_trial)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # The host sets it, and the number of threads, for a CPU run.
     monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
     monkeypatch.setattr("gc.collect", lambda: 0)  # Several times an epoch, it would take most of the time.
@@ -108,6 +117,47 @@ def test_resuming_keeps_the_rule_the_epoch_and_the_mix_of_heads(monkeypatch):
     resumed.train(resume=True)
     assert seen == pytest.approx([0.45, 0.1])
     assert [counts.epoch for counts in lost_objects(resumed).history] == [1, 2]
+
+
+@dataclass(frozen=True)
+class Closest(da.Rule):
+    formula: object
+
+    def recipe(self, scene):
+        box = scene.pair.rotated_object
+        value = self.formula(box, scene.pair.rotated_predicted)
+        finish(inside(scene, box).top(2, by=value).best_object(by=value), quality=value)
+
+
+def test_an_obb_model_trains_a_users_rule_and_counts_a_repeated_epoch_once(monkeypatch):
+    for labels in Path("labels").glob("*.txt"):
+        labels.write_text("0 0.3 0.2 0.8 0.4 0.7 0.8 0.2 0.6\n")
+    layers = TWO_HEADS | {"end2end": False, "reg_max": 16, "head": [[[2, 3, 4], 1, "OBB", ["nc", 1]]]}
+    Path("rotated.yaml").write_text(yaml.safe_dump(layers))
+    repeats = iter([True, False])  # As after a NaN.
+    monkeypatch.setattr(DetectionTrainer, "_handle_nan_recovery", lambda self, epoch: next(repeats))
+    model = patch(YOLO("rotated.yaml", task="obb"), Closest(probiou))
+    model.train(data="data.yaml", epochs=1)
+    assert [(counts.epoch, sum(counts.objects.values())) for counts in lost_objects(model).history] == [(0, 4)]
+    results = model.trainer.read_results_csv()
+    assert min(results["train/angle_loss"] + results["val/angle_loss"]) > 0
+    assert not mentions_our_code(model.trainer.best)
+    assert model.model.detassign_rule == "Closest(formula=<function probiou>)"  # No address, or resuming would warn.
+
+
+def test_resuming_a_plain_run_with_another_rule_warns(lines):
+    YOLO("two_heads.yaml").save("plain.pt")
+    model = patch(YOLO("plain.pt"), "atss")
+    trainer = SimpleNamespace(model=model.model, resume=True, args=SimpleNamespace(resume="plain.pt"))
+    model.callbacks["on_train_start"][-1](trainer)
+    assert "detassign: until now, this run was trained with the rule of the model" in lines
+
+
+def test_patching_the_model_inside_a_yolo_warns_that_train_would_lose_it(lines):
+    model = patch(YOLO("two_heads.yaml"))
+    assert not lines
+    patch(model.model)
+    assert "patch the YOLO" in lines[-1]
 
 
 def test_a_worker_gets_the_rule_and_the_epoch_from_pickled_callbacks(cheap, monkeypatch):

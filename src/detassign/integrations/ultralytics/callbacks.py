@@ -6,7 +6,7 @@ from typing import Any
 from ultralytics.nn.tasks import load_checkpoint
 from ultralytics.utils import LOGGER
 
-from detassign.integrations.ultralytics.hooks import PatchState
+from detassign.integrations.ultralytics.hooks import OWN_RULE, PatchState
 from detassign.integrations.ultralytics.support import check_model, detector_in
 
 # The attribute of a saved model that names its rule. It is text, so that it loads without this package.
@@ -40,14 +40,14 @@ def _start_training(patch: PatchState, trainer: Any) -> None:
     check_model(detector_in(trainer.model))
     if trainer.resume:
         saved, _ = load_checkpoint(trainer.args.resume)  # type: ignore[no-untyped-call]
-        _check_resumed(patch, getattr(saved, _RECORD, None))
+        _check_resumed(patch, getattr(saved, _RECORD, OWN_RULE))
     patch.lost.history.clear()
     reminder = ". To resume this run, patch the checkpoint in the same way" if patch.changes_rule else ""
     LOGGER.info(f"detassign: assigning with {patch}{reminder}")
 
 
-def _check_resumed(patch: PatchState, recorded: str | None) -> None:
-    if recorded is None or recorded == str(patch):
+def _check_resumed(patch: PatchState, recorded: str) -> None:
+    if recorded == str(patch):
         return
     if not patch.changes_rule:
         raise ValueError(f"this run was trained with {recorded}: pass that to patch(), or name the rule to change to")
@@ -57,8 +57,9 @@ def _check_resumed(patch: PatchState, recorded: str | None) -> None:
 def _start_epoch(patch: PatchState, trainer: Any) -> None:
     """At each epoch, since the host makes a new EMA copy after a NaN, and other callbacks may make a new criterion."""
     patch.epoch = trainer.epoch
-    if patch.lost.end_epoch():  # The host starts an epoch again when memory runs out.
-        patch.lost.history.pop()
+    # The host starts an epoch again when memory runs out, and after a NaN. Only the last attempt counts.
+    patch.lost.end_epoch(trainer.epoch)
+    patch.lost.history[:] = [counts for counts in patch.lost.history if counts.epoch < trainer.epoch]
     live = detector_in(trainer.model)
     for whole in (trainer.model, trainer.ema.ema):
         model = detector_in(whole)

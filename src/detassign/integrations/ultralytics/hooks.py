@@ -1,5 +1,6 @@
 """Two of the host's methods are shadowed on the instance. Its objects, and so its schedules and settings, stay."""
 
+import re
 import warnings
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -8,16 +9,20 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 from ultralytics.utils import LOGGER, RANK
+from ultralytics.utils.loss import v8DetectionLoss
 from ultralytics.utils.tal import make_anchors
 
 from detassign.integrations.lost_objects import EpochCounts, LostObjects
 from detassign.integrations.models import UnsupportedError
-from detassign.integrations.ultralytics import support
+from detassign.integrations.ultralytics import support, trials
 from detassign.integrations.ultralytics.head_loss import HeadLoss
 from detassign.losses.positives import trained_on
 from detassign.rules.base import Rule
 from detassign.steps import faults
 from detassign.structures.assignment import Assignment
+from detassign.structures.objects import Objects
+
+OWN_RULE = "the rule of the model"
 
 
 @dataclass(eq=False)
@@ -33,8 +38,10 @@ class PatchState:
         return self.rules != (None, None)
 
     def __str__(self) -> str:
+        """The same in every process: a user's rule may hold a function, which prints with its address."""
         first, second = self.rules
-        return f"{first or 'the rule of the model'}" + (f", one_to_one={second}" if second else "")
+        text = f"{first or OWN_RULE}" + (f", one_to_one={second}" if second else "")
+        return re.sub(r" at 0x[0-9a-fA-F]+", "", text)
 
     def end_epoch(self) -> EpochCounts | None:
         """Logs the count, and raises for wrong labels that a GPU has met."""
@@ -53,18 +60,22 @@ class PatchState:
     def hook(self, model: Any, criterion: Any) -> Any:
         """In place, since a criterion that was resumed holds the progress of its schedule."""
         heads = support.heads_of(criterion)
-        if not all((hook := HeadHook.on(head)) and hook.patch is self and hook.model is model for head in heads):
+        hooks = [_hook_class(head).on(head) for head in heads]
+        if not all(hook and hook.patch is self and hook.model is model for hook in hooks):
             self._check_criterion(criterion)
             for number, head in enumerate(heads):
-                setattr(head, HeadHook.method, HeadHook(head, self, model, number))
+                kind = _hook_class(head)
+                setattr(head, kind.method, kind(head, self, model, number))
         return criterion
 
     def _check_criterion(self, criterion: Any) -> None:
         heads = support.heads_of(criterion)
         for head, rule in zip(heads, self.rules, strict=False):
             support.check_head(head)
-            HeadHook.check_vacant(head)
-            support.try_out(head, rule)
+            _hook_class(head).check_vacant(head)
+            trials.compare_with_host(head)
+            if rule is not None:
+                trials.try_rule(head, rule)
         if len(heads) == 1 and self.rules[1] is not None:
             raise UnsupportedError("one_to_one is for models with a one-to-one head, such as YOLOv10 and YOLO26")
 
@@ -75,7 +86,8 @@ def _stock_criterion(model: Any) -> Any:
 
 
 def patch_on(model: Any) -> PatchState | None:
-    shadow = HeadHook.on(support.heads_of(getattr(model, "criterion", None))[0]) or CriterionFactory.on(model)
+    head = support.heads_of(getattr(model, "criterion", None))[0]
+    shadow = _hook_class(head).on(head) or CriterionFactory.on(model)
     return None if shadow is None else shadow.patch
 
 
@@ -83,7 +95,7 @@ def unhook(model: Any) -> None:
     CriterionFactory.remove_from(model)
     if getattr(model, "criterion", None) is not None:
         for head in support.heads_of(model.criterion):
-            HeadHook.remove_from(head)
+            _hook_class(head).remove_from(head)
 
 
 class _Shadow:
@@ -131,31 +143,63 @@ class CriterionFactory(_Shadow):
         return self.patch.hook(self.owner, _stock_criterion(self.owner))
 
 
-class HeadHook(_Shadow):
-    """All served losses get their detection terms, and their assignment, from this one method."""
-
-    method = "get_assigned_targets_and_loss"
+class _HeadHook(_Shadow):
+    """Computes the loss of one head, with the settings that the host's object has at that step."""
 
     def __init__(self, owner: Any, patch: PatchState, model: Any, number: int) -> None:
         super().__init__(owner, patch)
         self.model, self._number = model, number
-        self._loss = HeadLoss(self._rule(), tuple(owner.stride.tolist()), owner.reg_max)
+        self._loss = HeadLoss(self._rule(), tuple(owner.stride.tolist()), owner.reg_max, support.blur_of(owner))
 
-    def __call__(self, preds: dict[str, Any], batch: dict[str, Any]) -> tuple[Any, Tensor, dict[str, Tensor]]:
+    def _terms(self, preds: dict[str, Any], batch: dict[str, Any]) -> tuple[Tensor, Assignment]:
         head = self.owner
         support.check_head(head)  # Its parts and settings are public, and callbacks change them.
-        if (rule := self._rule()) != self._loss.rule:
-            self._loss = HeadLoss(rule, self._loss.strides, head.reg_max)
+        rule, blur = self._rule(), support.blur_of(head)
+        if (rule, blur) != (self._loss.rule, self._loss.blur):
+            self._loss = HeadLoss(rule, self._loss.strides, head.reg_max, blur)
         if self.patch.epoch is None and rule.core(0) is not rule.core(None):
             warnings.warn(f"{type(rule).__name__} skips its warm-up until set_epoch(model, epoch)", stacklevel=1)
         terms, assignment = self._loss(preds, batch, head.hyp, head.class_weights, self.patch.epoch)
         if self._number == 0 and self.model.training:
-            self.patch.lost.add(assignment)
-        targets = self._targets(assignment, preds["feats"]) if support.READS_ASSIGNMENT[type(head)] else None
-        return targets, terms, dict(zip(head.loss_names, terms.detach(), strict=False))
+            self._count(assignment)
+        return terms, assignment
+
+    def _count(self, assignment: Assignment) -> None:
+        self.patch.lost.add(assignment)
+
+    def _items(self, terms: Tensor) -> dict[str, Tensor]:
+        return dict(zip(self.owner.loss_names, terms.detach(), strict=False))
 
     def _rule(self) -> Rule:
         return self.patch.rules[self._number] or support.own_rule(self.owner)
+
+
+class _RotatedHook(_HeadHook):
+    """The OBB loss assigns within the method that makes its total."""
+
+    method = "loss"
+
+    def __call__(self, preds: dict[str, Any], batch: dict[str, Any]) -> tuple[Tensor, dict[str, Tensor]]:
+        terms, assignment = self._terms(preds, batch)
+        return terms * assignment.objects.batch_size, self._items(terms)
+
+    def _count(self, assignment: Assignment) -> None:
+        """Objects that were too thin are padding to the rule, and lost to the user."""
+        given = assignment.objects
+        super()._count(
+            Assignment(assignment.matched, Objects(given.boxes, given.labels, given.image, given.batch_size))
+        )
+
+
+class _UprightHook(_HeadHook):
+    """The detect, segment and pose losses get their detection terms, and their assignment, from this one method."""
+
+    method = "get_assigned_targets_and_loss"
+
+    def __call__(self, preds: dict[str, Any], batch: dict[str, Any]) -> tuple[Any, Tensor, dict[str, Tensor]]:
+        terms, assignment = self._terms(preds, batch)
+        targets = None if type(self.owner) is v8DetectionLoss else self._targets(assignment, preds["feats"])
+        return targets, terms, self._items(terms)
 
     def _targets(self, assignment: Assignment, levels: list[Tensor]) -> tuple[Tensor, ...]:
         """What the mask and keypoint terms read. They count objects within an image, and need them sorted by image."""
@@ -164,3 +208,7 @@ class HeadHook(_Shadow):
         points, strides = make_anchors(levels, self._loss.strides, 0.5)  # type: ignore[no-untyped-call]
         positive = assignment.positive & trained_on(assignment)
         return positive, assignment.gather(within), assignment.boxes(), points, strides
+
+
+def _hook_class(head: Any) -> type[_HeadHook]:
+    return _RotatedHook if support.is_rotated(head) else _UprightHook

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, TypeVar
 from torch import nn
 from ultralytics.engine.model import Model
 from ultralytics.engine.trainer import BaseTrainer
+from ultralytics.utils import LOGGER
 
 from detassign.integrations.lost_objects import LostObjects
 from detassign.integrations.models import UnsupportedError, as_rule
@@ -22,12 +23,13 @@ def patch(model: M, assigner: Rule | str | None = None, *, one_to_one: Rule | st
     """Makes `model` train with detassign, in place, and returns it. A second call replaces the first.
 
     Args:
-        model: A `YOLO` or a trainer, before `train()`; or a bare detect, segment or pose model.
+        model: A `YOLO` or a trainer, before `train()`; or a bare detect, OBB, segment or pose model.
         assigner: A rule, or its name. By default the model's own, which gives the host's losses and gradients.
         one_to_one: The same for the second head of YOLOv10 and YOLO26, which `assigner` leaves alone.
 
     Raises:
         UnsupportedError: If the model, its loss or the rule cannot be served. The model is then unchanged.
+        RuntimeError: If the installed host has another version, or another loss, than the one that is reproduced.
     """
     first, second = (None if given is None else as_rule(given) for given in (assigner, one_to_one))
     state, detector = PatchState((first, second)), _detector(model)
@@ -44,6 +46,10 @@ def patch(model: M, assigner: Rule | str | None = None, *, one_to_one: Rule | st
         detector.init_criterion = CriterionFactory(detector, state)
         if getattr(detector, "criterion", None) is not None:
             state.hook(detector, detector.criterion)
+    if detector is model and "task" in vars(model):  # A YOLO gives its model this attribute.
+        LOGGER.warning(
+            "detassign: this serves your own loop. YOLO.train() builds a new model: for that, patch the YOLO"
+        )
     return model
 
 
