@@ -1,5 +1,6 @@
 """Bare Ultralytics models, patched beside stock ones."""
 
+import math
 import pickle
 import sys
 from contextlib import nullcontext
@@ -234,6 +235,19 @@ def test_ensure_positives_teaches_an_object_that_was_lost(head, name):
         assert (slope[0, 1] < 0).sum() == 1 - lost
 
 
+def test_a_prior_outside_a_rescued_rotated_object_learns_a_box_that_holds_both():
+    """The object is 3 px across, and its prior is 3.5 px to the right of its centre, at either angle."""
+    model, batch = patch(tiny("obb26"), one_to_one=da.EnsurePositives(Closest())), make_batch(counts=(1,))
+    preds = model(batch["img"])
+    for size, angle, distances in (((3, 5), 0, (5, 2.5, 0.5, 2.5)), ((5, 3), math.pi / 2, (2.5, 0.5, 2.5, 5))):
+        batch["bboxes"] = torch.tensor([[32.5 / 96, 36 / 64, size[0] / 96, size[1] / 64, angle]])
+        preds["one2one"]["boxes"] = (torch.tensor(distances) / 8)[:, None].expand_as(preds["one2one"]["boxes"])
+        preds["one2one"]["angle"] = torch.full_like(preds["one2one"]["angle"], angle)
+        _, items = model.loss(batch, preds)
+        assert items["l1_loss"] < 1e-6
+        assert 0 < items["box_loss"] < 1e-2
+
+
 @pytest.mark.parametrize("head", ["detect", "end2end"])
 def test_loss_takes_given_predictions_and_any_form_of_labels(head):
     stock, patched, batch = tiny(head).eval(), patch(tiny(head)).eval(), make_batch()
@@ -371,7 +385,7 @@ def test_a_copy_is_patched_and_a_pickle_is_not():
     ("head", "rules", "message"),
     [
         ("obb", {"assigner": "atss"}, "upright boxes"),
-        ("obb26", {"one_to_one": da.EnsurePositives(da.get("yolov8"))}, "use the preset yolov8_obb"),
+        ("obb26", {"one_to_one": da.EnsurePositives(da.get("yolov8"))}, "TaskAligned takes .* preset yolov8_obb"),
         ("segment26", {}, "masks"),
         ("pose26", {"assigner": "atss"}, "keypoints"),
         ("detect", {"assigner": "retinanet"}, "needs anchor boxes"),

@@ -10,7 +10,7 @@ from detassign.formulas.boxes import Point
 from detassign.formulas.ops import where
 from detassign.losses.coders import Coder, Place
 from detassign.rules.base import Rule
-from detassign.steps.pair import Pair
+from detassign.steps.pair import Pair, Unsuitable
 from detassign.steps.runner import run
 from detassign.steps.scene import Scene
 from detassign.structures.batch import Batch
@@ -40,7 +40,10 @@ class _Decoding:
 
     def recipe(self, scene: Scene) -> None:
         pair = scene.pair
-        window = None if self.rule is None else self.rule.window(scene)
+        try:
+            window = None if self.rule is None else self.rule.window(scene)
+        except Unsuitable as lack:
+            raise ValueError(f"{type(self.rule).__name__} {lack}") from None
         outputs = [pair.given("regression", IMAGE, PRIOR, channel) for channel in range(self.coder.channels)]
         box = self.coder.box(self.coder.traced_summary(outputs), _place(pair))
         finite = sum(value - value for value in (*outputs, *box)) == 0

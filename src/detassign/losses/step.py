@@ -8,9 +8,9 @@ from torch import Tensor
 
 from detassign.formulas.boxes import Box, Point, centerness, holding
 from detassign.formulas.expression import Value
-from detassign.formulas.rotated import RotatedBox
+from detassign.formulas.rotated import RotatedBox, turned
 from detassign.losses.box_terms import BoxTerm
-from detassign.losses.coders import Coder, DistanceBins, Distances, Place
+from detassign.losses.coders import Coder, DistanceBins, Distances, Place, Rotated
 from detassign.losses.fused import fused
 from detassign.losses.outputs import HeadOutputs
 from detassign.losses.positives import Positives
@@ -50,8 +50,9 @@ class Step:
             self.target = torch.where(live[:, None], self.target, column // 2 * 2)
         if coder.geometry is RotatedBox and not assignment.objects.rotated:
             self.target = torch.stack(RotatedBox.of(Box(*self.target.unbind(1))), 1)
-        if assignment.rescue is not None and isinstance(coder, Distances | DistanceBins):
-            held = torch.stack(holding(self.target_box, self.place.center), 1)
+        if assignment.rescue is not None and isinstance(coder, Distances | DistanceBins | Rotated):
+            hold = _holding_rotated if isinstance(coder, Rotated) else holding
+            held = torch.stack(hold(self.target_box, self.place.center), 1)
             self.target = torch.where(positives.of_objects(assignment.rescue.outside)[:, None], held, self.target)
         regression = outputs.regression
         if regression.ndim == 3:
@@ -102,6 +103,13 @@ class Step:
     def per_image(self, values: Tensor) -> Tensor:
         """`[B]`: sums of `[P]` whole numbers."""
         return values.new_zeros(self.images).index_add_(0, self.positives.image, values)
+
+
+def _holding_rotated(box: RotatedBox, point: Point) -> RotatedBox:
+    """`holding`, along the box's own axes."""
+    own = holding(Box.around(Point(0.0, 0.0), box.size.times(0.5)), box.own_offset(point))
+    shift = turned(own.center, box.angle)
+    return RotatedBox(box.x + shift.x, box.y + shift.y, *own.size, box.angle)
 
 
 def _box_loss(
