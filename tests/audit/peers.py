@@ -26,5 +26,5 @@ def unmatched_by_peer(result):
             peer.scores = step.predictions.scores  # Exactly, and not through a logit.
         with torch.no_grad():
             matched = peer.indices(peer()).numpy()
-        unmatched[step.index[kept.numpy()][matched[matched >= 0]]] = False
+        unmatched[step.indexes[kept.numpy()][matched[matched >= 0]]] = False
     return unmatched

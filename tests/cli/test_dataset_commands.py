@@ -52,7 +52,7 @@ def test_one_screen_of_text_whatever_the_names(capsys, tmp_path, monkeypatch):
     lines = out.split("\n")
     assert all(line.isprintable() and len(line) <= 80 for line in lines)
     assert len(lines) <= 40
-    assert all(words in out for words in ("worst class: \\x1b]0;", "untrained head", "on 1 images (40 objects)"))
+    assert all(words in out for words in ("worst class: \\x1b]0;", "untrained head", "on 1 image (40 objects)"))
 
 
 @pytest.mark.parametrize(("limit", "status"), [("25", 0), ("24.9", 1)])

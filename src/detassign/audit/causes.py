@@ -26,8 +26,8 @@ _BY_SIZE = (AnchorRule, ShapeRatio, YOLOv1, YOLOv7)
 
 def explain(trial: Trial, step: Step, unmatched: Integers) -> tuple[Integers, Integers]:
     """For each of the `unmatched` objects of `step`, its `Cause`, and its neighbour in `Placed` or -1."""
-    cause = np.full(len(step.index), Cause.UNDER_THRESHOLD, np.int8)
-    neighbour, core = np.full(len(step.index), -1), innermost(trial.core)
+    cause = np.full(len(step.indexes), Cause.UNDER_THRESHOLD, np.int8)
+    neighbour, core = np.full(len(step.indexes), -1), innermost(trial.core)
     for part, alone in trial.alone(step, unmatched, regions=True):
         freed, takers = _takers(step, part, alone)
         cause[part[freed]], neighbour[part[freed]] = Cause.NEIGHBOUR, takers
@@ -36,13 +36,13 @@ def explain(trial: Trial, step: Step, unmatched: Integers) -> tuple[Integers, In
             cause[part[(counts == 0) & (cause[part] != Cause.NEIGHBOUR)]] = Cause.NO_CANDIDATE
 
     placed = trial.placed
-    images = placed.image[step.index[unmatched]]
+    images = placed.image[step.indexes[unmatched]]
     has_regions = placed.region_starts[images + 1] > placed.region_starts[images]
     for part, alone in trial.alone(step, unmatched[has_regions & (cause[unmatched] != Cause.NEIGHBOUR)], regions=False):
         cause[part[alone.positives().owner]] = Cause.IGNORE_REGION
 
     for number in np.flatnonzero((cause == Cause.NEIGHBOUR) & (neighbour < 0)):
-        neighbour[number] = _most_alike(trial, int(step.index[number]))
+        neighbour[number] = _most_alike(trial, int(step.indexes[number]))
     return cause[unmatched], neighbour[unmatched]
 
 
@@ -55,7 +55,7 @@ def _takers(step: Step, part: Integers, alone: Step) -> tuple[Integers, Integers
     order = np.lexsort((-target, holder < 0, owner))
     freed, first = np.unique(owner[order], return_index=True)
     best = holder[order[first]]
-    return freed, np.where(best >= 0, step.index[np.maximum(best, 0)], -1)
+    return freed, np.where(best >= 0, step.indexes[np.maximum(best, 0)], -1)
 
 
 def _most_alike(trial: Trial, index: int) -> int:

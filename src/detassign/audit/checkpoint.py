@@ -1,5 +1,6 @@
 """Predictions from a real Ultralytics detection checkpoint."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -78,11 +79,11 @@ class Network:
 
 def _load(path: Path) -> Any:
     try:
-        from ultralytics.nn.tasks import load_checkpoint
+        tasks = import_module("ultralytics.nn.tasks")
     except ImportError as error:
         raise ValueError(f"weights need Ultralytics (pip install ultralytics): {error}") from error
     try:
-        model: Any = load_checkpoint(str(path.resolve()))[0]
+        model = tasks.load_checkpoint(str(path.resolve()))[0]
     except Exception as error:  # Unpickling can raise anything.
         raise ValueError(f"{path} is not a checkpoint that Ultralytics can load: {error}") from error
     if type(model.model[-1]).__name__ not in ("Detect", "v10Detect"):

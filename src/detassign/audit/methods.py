@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from detassign.anchors.sizes import Shapes, check_number
 from detassign.rules.base import Rule
@@ -143,9 +144,8 @@ def _nearest_preset(rule: Rule) -> str | None:
     own = innermost(rule)
 
     def likeness(name: str) -> int:
-        other = innermost(PRESETS[name].rule)
-        fields = dataclasses.fields(other) if dataclasses.is_dataclass(other) else ()
-        return sum(getattr(own, field.name) == getattr(other, field.name) for field in fields)
+        other: Any = innermost(PRESETS[name].rule)
+        return sum(getattr(own, field.name) == getattr(other, field.name) for field in dataclasses.fields(other))
 
     related = [name for name, preset in PRESETS.items() if isinstance(own, type(innermost(preset.rule)))]
     return max(related, key=likeness, default=None)

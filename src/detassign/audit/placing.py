@@ -89,7 +89,8 @@ class Placed:
         self.rows = np.flatnonzero(~is_region)
         self.image, self.labels = image[self.rows], dataset.labels.numpy()[self.rows]
         self.boxes, self.starts = place(boxes[self.rows], self.image)
-        self.given, self.sides = self.boxes, self.boxes[:, 2:] - self.boxes[:, :2]
+        self.given = self.boxes
+        self.sides: Floats = self.boxes[:, 2:] - self.boxes[:, :2]
         self.rotated = rotated and dataset.oriented is not None
         if rotated and dataset.oriented is not None:
             self.given = dataset.oriented.numpy()[self.rows]

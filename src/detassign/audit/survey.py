@@ -27,7 +27,7 @@ def survey(trial: Trial, negligible: float, progress: Progress) -> Result:
 
     progress(stage, done, len(images))
     for step in _steps_ahead(trial, images):
-        index, positives = step.index, step.positives()
+        index, positives = step.indexes, step.positives()
         level = np.cumsum(step.priors.counts).searchsorted(positives.prior, side="right")
         own = np.bincount(positives.owner * levels + level, minlength=len(index) * levels).reshape(-1, levels)
         level_weights += np.bincount(level, positives.target, levels)
@@ -52,7 +52,7 @@ def count_lost(trial: Trial, images: Integers, negligible: float) -> tuple[int, 
     lost = priors = 0
     for step in trial.steps(images):
         positives = step.positives()
-        lost += len(step.index) - len(np.unique(positives.owner[positives.target >= negligible]))
+        lost += len(step.indexes) - len(np.unique(positives.owner[positives.target >= negligible]))
         priors += _priors_in(step)
     return lost, priors / len(images)
 

@@ -37,10 +37,10 @@ class Positives(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One call of the rule. `index` are its objects in `Placed`, and `images` its images in the data set."""
+    """One call of the rule. `indexes` are its objects in `Placed`, and `images` its images in the data set."""
 
     images: Integers
-    index: Integers
+    indexes: Integers
     priors: Grid | Priors
     assignment: Assignment
     predictions: Predictions | None
@@ -57,7 +57,7 @@ class Step(NamedTuple):
 
     def best_targets(self, positives: Positives) -> Floats:
         """`[N]`, with 0 for an object without a positive."""
-        best = np.zeros(len(self.index), np.float32)
+        best = np.zeros(len(self.indexes), np.float32)
         np.maximum.at(best, positives.owner, positives.target)
         return best
 
@@ -113,7 +113,7 @@ class Trial:
         size = max(_BATCH_PRIORS // self._cost(grid), 1)
         for first in range(0, len(chosen), size):
             part = chosen[first : first + size]
-            index = step.index[part]
+            index = step.indexes[part]
             yield part, self._assign(grid, self.placed.image[index], index, np.arange(len(index)), regions)
 
     def grid(self, canvas: Integers) -> Grid | None:

@@ -13,8 +13,8 @@ def panel(trial: Trial, image: int, negligible: float, title: str) -> Panel:
     step = next(trial.steps(np.array([image])))
     height, width = trial.placed.image_sizes[image].tolist()
     positives = step.positives()
-    weak = (step.best_targets(positives) < negligible) & np.isin(np.arange(len(step.index)), positives.owner)
-    marks = map(torch.from_numpy, (trial.dropped[step.index], weak))
+    weak = (step.best_targets(positives) < negligible) & np.isin(np.arange(len(step.indexes)), positives.owner)
+    marks = map(torch.from_numpy, (trial.dropped[step.indexes], weak))
     details = Details((height, width), _photo(trial, image, (height, width)), *marks)
     return Panel(title, step.priors, step.assignment, 0, details)
 

@@ -18,7 +18,11 @@ def percent(share: float) -> str:
 
 
 def target(value: float) -> str:
-    return f"{value:.0e}" if 0 < value < 0.01 else f"{value:.2f}"
+    return f"{value:.0e}" if 0 < value < 0.01 else f"{value:.2f}" if value else "0"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * (number != 1)
 
 
 def resizing(scaling: Scaling) -> str:

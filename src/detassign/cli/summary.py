@@ -11,7 +11,7 @@ from detassign.audit.advice import Advice
 from detassign.audit.report import Audit
 from detassign.audit.results import CAUSES
 from detassign.audit.statistics import Group
-from detassign.audit.wording import percent, resizing, target
+from detassign.audit.wording import counted, percent, resizing, target
 from detassign.cli.terminal import plain_table
 from detassign.text import printable, shortened
 
@@ -19,9 +19,10 @@ _NAME_WIDTH = 24
 
 
 def print_summary(audit: Audit, console: Console) -> None:
-    dataset, objects = audit.dataset, len(audit.results[0].rows)
+    dataset = audit.dataset
+    contents = f"{counted(len(audit.results[0].rows), 'object')} in {counted(len(dataset), 'image')}"
     name = shortened(dataset.path.name or dataset.path, 2 * _NAME_WIDTH)
-    console.print(f"{name}: {objects:,} objects in {len(dataset):,} images, {resizing(audit.scaling)}", style="bold")
+    console.print(f"{name}: {contents}, {resizing(audit.scaling)}", style="bold")
     for word, meaning in audit.assumptions().items():
         console.print(f"{word}: {printable(meaning)}", style="dim")
     if dataset.findings:
@@ -31,7 +32,7 @@ def print_summary(audit: Audit, console: Console) -> None:
     console.print(_results(audit))
     if audit.advice is not None and audit.advice.remedies:
         advice = audit.advice
-        sample = f"{advice.images:,} images ({advice.objects:,} objects)"
+        sample = f"{counted(advice.images, 'image')} ({counted(advice.objects, 'object')})"
         console.print(f"\nWhat would help {printable(advice.method)}, measured on {sample}:", style="bold")
         console.print(_remedies(advice))
 
@@ -70,7 +71,7 @@ def _results(audit: Audit) -> Table:
 
 
 def _remedies(advice: Advice) -> Table:
-    headers = ["lost" if stage == "none" else stage for stage in advice.baseline.lost]
+    headers = ["lost" if stage == "none" else f"lost, {stage}" for stage in advice.baseline.lost]
     numbers = (Column(header, justify="right", no_wrap=True) for header in (*headers, "priors"))
     table = plain_table(Column(no_wrap=True), *numbers, "how")
     for remedy in (advice.baseline, *advice.remedies):

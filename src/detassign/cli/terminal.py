@@ -1,5 +1,7 @@
 """What the commands share: results go to standard output, progress and errors to standard error."""
 
+import io
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -38,6 +40,8 @@ def writing(output: Path) -> Iterator[None]:
 
 def results_console() -> Console:
     """Lines are not wrapped in a pipe, so that `grep` finds whole rows."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may be in a script that the encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = _UNLIMITED

@@ -35,6 +35,7 @@ _WEAK_LABEL, _REGION_LABEL = "lost object: negligible target", "ignore region"
 _PHOTO_STRENGTH = 0.6  # Faded, so that the marks stand out.
 _RING: dict[str, Any] = {"marker": "o", "markersize": 13, "markerfacecolor": "none", "color": ALARM, "linestyle": ""}
 _RINGED_BELOW = 1 / 40  # of the image's longer side
+_MOST_RINGS = 40  # Any more would hide the boxes.
 _PAPER, _HEAT = "#f8f9fb", "#e8590c"
 
 _DOT: dict[str, Any] = {"linestyle": "", "marker": "o", "markeredgecolor": "white", "markeredgewidth": 0.35}
@@ -182,7 +183,8 @@ def _draw_lost(axes: Axes, boxes: Tensor, ringed_below: float) -> None:
     _draw_boxes(axes, boxes, _LOST, "lost objects")
     rotated = _as_rotated(boxes)
     x, y = rotated[rotated[:, 2:4].amax(1) < ringed_below, :2].T.tolist()
-    axes.plot(x, y, markeredgewidth=1.0, zorder=3, **_RING)
+    if len(x) <= _MOST_RINGS:
+        axes.plot(x, y, markeredgewidth=1.0, zorder=3, **_RING)
 
 
 def _level_styles(priors: Grid | Priors) -> list[dict[str, Any]]:

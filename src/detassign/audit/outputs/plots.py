@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -16,7 +17,7 @@ COLORS = ("#1463c7", "#e8590c", "#0a9e75", "#a05cc9", "#c2389b", "#b58900", "#00
 
 _EDGES = 2 ** np.arange(0, 13.5, 0.5)
 _LEAST_TARGET = 1e-12
-_STYLE = {"font.size": 9, "axes.edgecolor": "#d3d8df", "axes.spines.top": False, "axes.spines.right": False}
+_STYLE: Any = {"font.size": 9, "axes.edgecolor": "#d3d8df", "axes.spines.top": False, "axes.spines.right": False}
 _STYLE |= dict.fromkeys(("axes.labelcolor", "xtick.color", "ytick.color"), FAINT_INK)
 
 
