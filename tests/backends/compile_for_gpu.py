@@ -1,6 +1,7 @@
 """Compiles presets' Triton kernels for a GPU that is not there: `python -m tests.backends.compile_for_gpu 90 atss`.
 
 A process of its own, since the other tests have Triton in its interpreter. It prints what it compiled, as JSON.
+`loss:atss` stands for a criterion.
 """
 
 import json
@@ -10,8 +11,12 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+import detassign as da
 from detassign import backends
+from detassign.backends.dense import reference as dense_reference
+from detassign.backends.dense import triton as dense_triton
 from detassign.backends.triton.program import GPU_BLOCKS, OPTIONS, Kernels
+from tests.losses.heads import head_for, mapped, outcome
 from tests.support.presets import (
     TYPICAL,
     random_scene_of,
@@ -37,6 +42,27 @@ class AbsentGpu:
         return 0
 
 
+def compile_loss(name, binaries):
+    """In half precision and by class, then in float32 and by prior. The dense pass need not round as a CPU does."""
+    passes = []
+
+    def launch(term, outputs, given, per_prior, slopes):
+        programs, args = dense_triton.call_of(term, outputs, given, per_prior, slopes)
+        passes.append(dense_triton.kernel.warmup(*args, grid=(programs,)))
+        if slopes is None:
+            dense_reference.sums(term, outputs.float(), given, per_prior)
+        else:
+            dense_reference.gradient(term, outputs.float(), given, per_prior, slopes)
+
+    dense_triton.launch = launch
+    criterion, scene = da.criterion(name), scene_of(name)
+    outputs = head_for(criterion, scene)
+    for form in (lambda tensor: tensor.half().mT.contiguous().mT, lambda tensor: tensor):
+        assert outcome(criterion, scene, mapped(outputs, form), "triton").is_finite()
+    sizes = [len(binary.asm["cubin"]) for binary in (*passes, *binaries.values())]
+    return {"launches": min(len(passes), len(binaries)), "smallest_cubin": min(sizes)}
+
+
 def main(capability, names):
     triton.runtime.driver.set_active(AbsentGpu(capability))
     binaries, real_build = {}, backends.build
@@ -56,6 +82,9 @@ def main(capability, names):
     report = {}
     for name in names:
         binaries.clear()
+        if name.startswith("loss:"):
+            report[name] = compile_loss(name.removeprefix("loss:"), binaries)
+            continue
         rule, scene = rule_of(name), scene_of(name)
         assign_in_full(rule, scene, "reference")
         first = len(binaries)

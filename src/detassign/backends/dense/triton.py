@@ -30,15 +30,29 @@ def gradient(term: Term, outputs: Tensor, given: Tensor, scale: Tensor, into: Te
 
 
 def launch(term: Term, outputs: Tensor, given: Tensor, per_prior: Tensor, slopes: Tensor | None) -> None:
+    programs, arguments = call_of(term, outputs, given, per_prior, slopes)
+    with launching(outputs.device):
+        kernel[(programs,)](*arguments)
+
+
+def call_of(
+    term: Term, outputs: Tensor, given: Tensor, per_prior: Tensor, slopes: Tensor | None
+) -> tuple[int, list[Any]]:
+    """The kernel's number of programs, and its arguments."""
     images, priors, classes = outputs.shape
     width = min(triton.next_power_of_2(classes), _MOST_CLASSES)
     height = _TILE // width
     tensors = outputs, given, per_prior, outputs if slopes is None else slopes
     arguments = [part for tensor in tensors for part in (tensor, tensor.stride())]
-    with launching(outputs.device):
-        kernel[(images * triton.cdiv(priors, height),)](
-            _formula(term), *arguments, priors, classes, slopes is None, height, width
-        )
+    return images * triton.cdiv(priors, height), [
+        _formula(term),
+        *arguments,
+        priors,
+        classes,
+        slopes is None,
+        height,
+        width,
+    ]
 
 
 @lru_cache(maxsize=256)
