@@ -1,7 +1,7 @@
 """One row of the benchmark: a preset, how it is called, and what it is compared with."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -13,7 +13,7 @@ from benchmarks.inputs import Inputs
 from benchmarks.peers.base import Peer
 from benchmarks.predictions import STATES, Head
 from benchmarks.priors import Priors
-from benchmarks.workloads import Workload
+from benchmarks.workloads import Workload, turned
 
 _QUERIES_A_SIDE = 30  # DINO has 900
 
@@ -28,6 +28,7 @@ class Rule:
     least_memory_ratio: float | None = None
     on_proposals: bool = False
     on_queries: bool = False
+    rotated: bool = False
     takes_classes: bool = False  # the preset has parameters for each class
     epoch: int | None = None  # set for the row of a warm-up
 
@@ -70,6 +71,11 @@ class Rule:
     def ours(self, inputs: Inputs) -> Callable[[], dict[str, Any]]:
         """The public call, as a training step makes it. Only the assigner, grid and generator outlive a step."""
         workload, outputs, device = inputs.workload, inputs.outputs, inputs.workload.boxes.device
+        if self.rotated:
+            workload, outputs = (
+                replace(workload, boxes=turned(workload.boxes)),
+                outputs | {"boxes": turned(outputs["boxes"])},
+            )
         assigner = da.get(self.preset, **self.overrides(workload))
         if isinstance(assigner, torch.nn.Module):
             assigner.to(device)

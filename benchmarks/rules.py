@@ -68,6 +68,7 @@ _GROUPS = {
         Rule("yolov5", yolov5.YOLOv5, _SPARSE, reads=_PAIRS),
         Rule("yolov6", mmyolo.YOLOv6, _DENSE, _YOLOV6, _SOFT),
         Rule("yolov6", mmyolo.YOLOv6WarmUp, _DENSE, _YOLOV6, _SOFT, epoch=0),
+        Rule("yolov8_obb", ultralytics.Rotated, _DENSE, _YOLOV8, _SOFT, rotated=True),
         Rule("yolov7", mmyolo.YOLOv7, _DENSE, _YOLOV7, _PAIRS),
         Rule("yolov7_aux", mmyolo.YOLOv7Aux, _DENSE, _YOLOV7, _PAIRS),
     ),

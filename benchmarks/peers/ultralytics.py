@@ -11,6 +11,7 @@ from torch import Tensor
 import detassign as da
 from benchmarks.inputs import Inputs
 from benchmarks.peers.base import Padded
+from benchmarks.workloads import turned
 
 
 def offline() -> AbstractContextManager:
@@ -25,15 +26,18 @@ class TaskAligned(Padded):
     """
 
     name = "Ultralytics"
+    kind = "TaskAlignedAssigner"
     settings: ClassVar = {"topk": 10}
 
     def __init__(self, inputs: Inputs) -> None:
         with offline():
-            from ultralytics.utils.tal import TaskAlignedAssigner
+            from ultralytics.utils import tal
 
         super().__init__(inputs)
         classes, strides = inputs.workload.classes, inputs.priors.strides[:, 0].unique().tolist()
-        self.assigner = TaskAlignedAssigner(num_classes=classes, alpha=0.5, beta=6.0, stride=strides, **self.settings)
+        self.assigner = getattr(tal, self.kind)(
+            num_classes=classes, alpha=0.5, beta=6.0, stride=strides, **self.settings
+        )
         self.scores, self.boxes = inputs.outputs["logits"].sigmoid(), inputs.outputs["boxes"].float()
         self.points = inputs.priors.centers
 
@@ -43,6 +47,14 @@ class TaskAligned(Padded):
     def indices(self, result: tuple[Tensor, ...]) -> Tensor:
         *_, foreground, index = result
         return torch.where(foreground.bool(), index.long(), da.BACKGROUND)
+
+
+class Rotated(TaskAligned):
+    kind = "RotatedTaskAlignedAssigner"
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__(inputs)
+        self.boxes, self.padded[1] = turned(self.boxes), turned(self.padded[1])
 
 
 class YOLOv10OneToOne(TaskAligned):

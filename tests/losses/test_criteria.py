@@ -9,7 +9,7 @@ import torch
 
 import detassign as da
 from tests.losses.heads import KINDS, assert_same, every_criterion, every_kind, head_for, mapped, outcome, usual
-from tests.support.presets import scene_of
+from tests.support.presets import image_of, scene_of
 from tests.support.running import needs_gpu, placed
 from tests.support.scenes import CLASSES
 
@@ -131,7 +131,7 @@ def test_the_padded_lists_of_a_gpu_give_the_same_result(name, monkeypatch):
     scene, outputs, expected = usual(name)
     empty = scene.take(torch.arange(0))
     without_objects = outcome(da.criterion(name), empty, outputs)
-    monkeypatch.setattr("detassign.losses.positives._may_wait", lambda tensor: False)
+    monkeypatch.setattr("detassign.losses.positives.may_wait", lambda tensor: False)
     assert_same(outcome(da.criterion(name), scene, outputs), expected)
     assert_same(outcome(da.criterion(name), empty, outputs), without_objects)
 
@@ -202,6 +202,7 @@ def test_another_rule_under_a_loss(name, assigner):
         ("atss", "centernet", "heat map"),
         ("yolov5", "atss", "one cell"),
         ("freeanchor", "atss", "bags"),
+        ("yolov2", da.EnsurePositives(da.get("yolov2")), "own cell"),
     ],
 )
 def test_a_pairing_that_cannot_work_is_refused_with_its_reason(name, assigner, reason):
@@ -257,3 +258,42 @@ def test_a_warm_up_ends(name):
     scene, outputs, expected = usual(name)
     assert_same(outcome(da.criterion(name), scene, outputs, epoch=4), expected)
     assert outcome(da.criterion(name), scene, outputs, epoch=0).terms["box"] != expected.terms["box"]
+
+
+def test_an_assignment_made_without_logits_has_its_labels_checked():
+    scene, outputs, _ = usual("atss")
+    assignment = da.get("atss")(scene.grid, scene.edit("labels", 3, CLASSES).objects())
+    with pytest.raises(da.LabelError, match=f"image 2, object 3: label {CLASSES}"):
+        da.criterion("atss").from_assignment(scene.grid, assignment, outputs)
+
+
+def test_rtmdet_learns_the_true_box_from_a_prior_outside_it():
+    scene, criterion = image_of("rtmdet", [[30, 30, 50, 50]]), da.criterion("rtmdet", box_weight=1.0)
+    outputs, matched = head_for(criterion, scene), torch.full((1, len(scene.grid)), -1, dtype=torch.int32)
+    matched[0, 0] = 0
+    terms = criterion.from_assignment(scene.grid, da.Assignment(matched, scene.objects()), outputs).terms
+    box = criterion.coder.decode(scene.grid, outputs.regression)[0, 0]
+    torch.testing.assert_close(terms["box"], da.losses.GIoU()(box, scene.boxes[0]))
+
+
+def test_a_centre_beyond_the_edge_leaves_the_loss_a_minimum():
+    scene = image_of("yolov3", [[100, 30, 200, 70]])
+    outputs = head_for(da.criterion("yolov3"), scene)
+    outputs.regression[..., 0] = 1000
+    assert outcome(da.criterion("yolov3"), scene, outputs).terms["box"] >= 0
+
+
+@pytest.mark.parametrize("name", ["autoassign", "freeanchor"])
+def test_objects_without_area_or_outside_the_image_change_no_bag_loss(name):
+    scene, outputs, expected = usual(name)
+    scene = scene.append([[30, 30, 30, 70], [900, 900, 950, 950]], image=[0, 2], labels=[0, 1])
+    assert_same(outcome(da.criterion(name), scene, outputs), expected)
+
+
+@pytest.mark.parametrize("name", ["tood", "rtmdet", "fsaf"])
+def test_padding_is_ignored_as_in_mmdetection(name):
+    scene, outputs, _ = usual(name)
+    objects = scene.replace(image_sizes=torch.tensor([[96, 64]] * 3)).objects()
+    with da.backend("reference"):
+        ignored = da.criterion(name)(scene.grid, objects, outputs).assignment.ignored
+    assert (ignored == (scene.grid.centers()[:, 0] >= 64)).all()

@@ -86,3 +86,10 @@ def test_compiles_under_a_criterion_without_a_graph_break():
 def test_a_rule_without_hard_matches_is_refused(name):
     with pytest.raises(ValueError, match="EnsurePositives"):
         call(da.EnsurePositives(da.get(name)), scene_of(name), "reference")
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_backends_agree_on_listed_priors(count):
+    """The rule and each round search the same boxes, among fewer and fewer priors."""
+    rule, scene = da.EnsurePositives(da.get("roi").rule, count), swarm("roi")
+    assert_identical(assign(rule, scene, "numba"), assign(rule, scene, "reference"))

@@ -33,7 +33,7 @@ def test_each_row_of_a_mixture_stops_in_its_own_round(monkeypatch):
     on_a_cpu = fit_two_gaussians(x, present)
     for row, densities in enumerate(on_a_cpu.unbind(1)):
         torch.testing.assert_close(densities[:, present[row]], weighted_densities(x[row, present[row]]))
-    monkeypatch.setattr("detassign.rules.mixture._may_wait", lambda _: False)  # As on a GPU, all rounds then run.
+    monkeypatch.setattr("detassign.rules.mixture.may_wait", lambda _: False)  # As on a GPU, all rounds then run.
     torch.testing.assert_close(fit_two_gaussians(x, present), on_a_cpu)
 
 

@@ -23,6 +23,7 @@ class BoxTerm(Checked, ABC):
     """Call it on two `[..., 4]` tensors for a loss of shape `[...]`."""
 
     geometry: ClassVar[Any] = Box
+    teaches_any_box: ClassVar[bool] = False  # Whether it has a gradient for a target that the head cannot reach.
 
     def __call__(self, predicted: Tensor, target: Tensor) -> Tensor:
         width = len(self.geometry._fields)
@@ -98,6 +99,8 @@ class LogIoU(OverlapTerm):
 class GIoU(OverlapTerm):
     """`1 - GIoU`."""
 
+    teaches_any_box = True
+
     def formula(self, predicted: Sequence[Value], target: Sequence[Value]) -> Value:
         return 1 - giou(Box(*predicted), Box(*target))
 
@@ -106,6 +109,8 @@ class GIoU(OverlapTerm):
 class CIoU(OverlapTerm):
     """`1 - CIoU`."""
 
+    teaches_any_box = True
+
     def formula(self, predicted: Sequence[Value], target: Sequence[Value]) -> Value:
         return 1 - ciou(Box(*predicted), Box(*target))
 
@@ -113,6 +118,8 @@ class CIoU(OverlapTerm):
 @dataclass(frozen=True)
 class SIoU(OverlapTerm):
     """`1 - SIoU`."""
+
+    teaches_any_box = True
 
     def formula(self, predicted: Sequence[Value], target: Sequence[Value]) -> Value:
         return 1 - siou(Box(*predicted), Box(*target))

@@ -72,7 +72,7 @@ class Coder(Checked, ABC):
 
     @property
     def holds_center(self) -> bool:
-        """Whether its boxes always contain their prior's centre, and get no gradient from one that does not."""
+        """Whether its boxes always contain their prior's centre."""
         return False
 
     def decode(self, priors: Grid | Priors, outputs: Tensor) -> Tensor:

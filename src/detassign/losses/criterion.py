@@ -19,6 +19,7 @@ from detassign.losses.step import Step
 from detassign.rules.autoassign import AutoAssign
 from detassign.rules.base import Rule
 from detassign.rules.centernet import CenterNet
+from detassign.rules.ensure_positives import EnsurePositives
 from detassign.rules.freeanchor import FreeAnchor
 from detassign.rules.guided_anchoring import GuidedAnchoring
 from detassign.structures.assignment import Assignment
@@ -101,7 +102,10 @@ class Criterion(nn.Module, Checked):
         """One head's loss for an assignment that was made already, such as one that you mined."""
         self._check_outputs(priors, assignment.objects, outputs)
         check_tensor("assignment.matched", assignment.matched, outputs.regression.shape[:2], (torch.int32,))
-        return self._total(priors, assignment, outputs, None, epoch, [])
+        positives, logits = self._positives(assignment, None), self._class_outputs(outputs)
+        if logits is not None:
+            positives = positives.within(logits.shape[2] - (self._background_column is not None))
+        return self._total(Step(priors, assignment, outputs, self.coder, positives, epoch), [])
 
     def _terms(self, step: Step) -> dict[str, Tensor]:
         raise NotImplementedError
@@ -121,7 +125,8 @@ class Criterion(nn.Module, Checked):
         core = rule.core(epoch)
         predictions, diverged = self._predictions(core, priors, objects, judged)
         assignment = rule(priors, objects, predictions, generator=generator, epoch=epoch)
-        return self._total(priors, assignment, outputs, core.most_positives(priors.layout), epoch, diverged)
+        positives = self._positives(assignment, core.most_positives(priors.layout))
+        return self._total(Step(priors, assignment, outputs, self.coder, positives, epoch), diverged)
 
     def _predictions(
         self, rule: Rule, priors: Grid | Priors, objects: Objects, outputs: HeadOutputs
@@ -148,21 +153,15 @@ class Criterion(nn.Module, Checked):
     def _background_column(self) -> int | None:
         return None
 
-    def _total(
-        self,
-        priors: Grid | Priors,
-        assignment: Assignment,
-        outputs: HeadOutputs,
-        per_object: int | None,
-        epoch: float | None,
-        diverged: list[Tensor],
-    ) -> Losses:
-        positives = (Positives.paired if self._on_pairs else Positives.matched)(assignment, per_object)
-        terms = self._terms(Step(priors, assignment, outputs, self.coder, positives, epoch))
+    def _positives(self, assignment: Assignment, per_object: int | None) -> Positives:
+        return (Positives.paired if self._on_pairs else Positives.matched)(assignment, per_object)
+
+    def _total(self, step: Step, diverged: list[Tensor]) -> Losses:
+        terms = self._terms(step)
         values = torch.stack(list(terms.values()))
         # Every gradient is then NaN too, whichever term met the fault, and a gradient scaler skips the step.
         values = values * torch.where(torch.stack([~values.isfinite().all(), *diverged]).any(), torch.nan, 1.0)
-        return Losses(values.sum(), dict(zip(terms, values.unbind(), strict=True)), assignment)
+        return Losses(values.sum(), dict(zip(terms, values.unbind(), strict=True)), step.assignment)
 
     def _averaged(self, *normalisers: Tensor) -> tuple[Tensor, ...]:
         """They have no gradient, and are averaged in one exchange."""
@@ -173,7 +172,7 @@ class Criterion(nn.Module, Checked):
         return (values / dist.get_world_size()).unbind()
 
     def _check_pairing(self, rule: Rule) -> None:
-        core = rule.core(None)
+        core = rule if isinstance(rule, EnsurePositives) and self._rules is not None else rule.core(None)
         if self._rules is not None and not isinstance(core, self._rules[0]):
             names = " or ".join(kind.__name__ for kind in self._rules[0])
             raise ValueError(f"{type(self).__name__} works with {names}, not {type(core).__name__}: {self._rules[1]}")

@@ -10,7 +10,9 @@ from torch import Tensor
 
 from detassign.losses.reading import Places, take
 from detassign.sampling.result import SampledAssignment
+from detassign.steps.faults import LabelError
 from detassign.structures.assignment import IGNORED, Assignment
+from detassign.structures.memory import may_wait, on_host
 from detassign.structures.shared_priors import PairAssignment
 
 
@@ -32,7 +34,7 @@ class Positives(NamedTuple):
         """Each positive prior that is trained on, once. An object has no more than `per_object`, on average."""
         matched = assignment.matched
         chosen = assignment.positive & assignment.sampled if isinstance(assignment, SampledAssignment) else None
-        if _may_wait(matched):
+        if may_wait(matched):
             flat, live = _listed(matched, chosen), None
         else:
             flat, live = _padded((assignment.positive if chosen is None else chosen).flatten(), assignment, per_object)
@@ -47,7 +49,7 @@ class Positives(NamedTuple):
         columns = assignment.pair_object, assignment.pair_prior, assignment.pair_count
         owner, prior, count = (column.flatten().long() for column in columns)
         live: Tensor | None = count > 0
-        if _may_wait(count):
+        if may_wait(count):
             present, live = count.nonzero()[:, 0], None
             owner, prior, count = owner[present], prior[present], count[present]
         else:
@@ -62,6 +64,14 @@ class Positives(NamedTuple):
         owner = owner if places.live is None else torch.where(places.live, owner, -1)
         positives = cls(places, owner, owner, count)
         return positives._replace(label=positives.of_objects(assignment.objects.labels).long())
+
+    def within(self, classes: int) -> Positives:
+        """Checks the labels, which a rule does only if it is given logits. Where that would wait, the loss is NaN."""
+        wrong = self.label >= classes
+        if self.places.live is None and wrong.any():
+            owner, image, label = (int(field[wrong][0]) for field in (self.owner, self.image, self.label))
+            raise LabelError(f"image {image}, object {owner}: label {label} is outside 0..{classes - 1}")
+        return self._replace(label=self.label.clamp(max=classes - 1), weight=self.weight.masked_fill(wrong, torch.nan))
 
     @property
     def image(self) -> Tensor:
@@ -92,18 +102,14 @@ def trained_on(assignment: Assignment) -> Tensor:
 
 def true_places(mask: Tensor) -> tuple[Tensor, ...]:
     """The indices of a sparse mask. This waits for a GPU."""
-    if mask.device.type != "cpu" or torch.compiler.is_compiling():
+    if not on_host(mask):
         return mask.nonzero(as_tuple=True)
     return tuple(map(torch.from_numpy, np.unravel_index(np.flatnonzero(mask.numpy()), mask.shape)))
 
 
-def _may_wait(tensor: Tensor) -> bool:
-    return not torch.compiler.is_compiling() and not tensor.is_cuda
-
-
 def _listed(matched: Tensor, chosen: Tensor | None) -> Tensor:
     if chosen is None:  # NumPy compares several times faster.
-        chosen = torch.from_numpy(matched.numpy() >= 0) if matched.device.type == "cpu" else matched >= 0
+        chosen = torch.from_numpy(matched.numpy() >= 0) if on_host(matched) else matched >= 0
     return true_places(chosen.flatten())[0]
 
 

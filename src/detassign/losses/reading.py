@@ -138,8 +138,15 @@ class _Sums(torch.autograd.Function):
                 result = _blank_like(outputs, zeroed=False)
                 dense.gradient(term, outputs, given, of_sums, result)
         if result is not None and apart is not None:
-            padded = apart.live is not None
-            if padded:  # Padding may share an entry with a real row, so the old values are cancelled, not overwritten.
-                result.index_put_(apart.axes, -apart.masked(result[apart.axes]), accumulate=True)
-            result.index_put_(apart.axes, apart.masked(of_values).to(result.dtype), accumulate=padded)
+            _overwrite(result, apart, of_values.to(result.dtype))
         return result, of_given, None, None
+
+
+def _overwrite(tensor: Tensor, places: Places, values: Tensor) -> None:
+    """Padding may share an entry with a real row, so it repeats the first real row, or if there is none, a no-op."""
+    axes, live = places.axes, places.live
+    if live is not None and len(live):
+        first = live.byte().argmax()[None]
+        axes = tuple(torch.where(live, axis, axis[first]) for axis in axes)
+        values = torch.where(live, values, torch.where(live[first], values[first], tensor[axes]))
+    tensor.index_put_(axes, values)

@@ -117,7 +117,9 @@ def _box_loss(
 ) -> Value:
     term, coder, layout = settings
     place, box = Place.of(table, layout), coder.geometry(*target)
-    return term.through(coder, code, place, holding(box, place.center) if coder.holds_center else box)
+    if coder.holds_center and not term.teaches_any_box:
+        box = holding(box, place.center)
+    return term.through(coder, code, place, box)
 
 
 def held_centerness(_: None, center: Sequence[Value], target: Sequence[Value]) -> Value:

@@ -14,7 +14,6 @@ from detassign.losses.reading import Places, class_sums, class_sums_apart
 from detassign.losses.step import held_centerness
 from detassign.rules.fsaf import LevelAssignment
 from detassign.sampling.result import SampledAssignment
-from detassign.steps.faults import LabelError
 from detassign.structures.assignment import Assignment
 from detassign.structures.checks import FLOATS, check_tensor, widened
 from detassign.structures.grid import Grid
@@ -60,15 +59,7 @@ def centerness_targets(priors: Grid | Priors, assignment: Assignment) -> Tensor:
 
 def _checked_positives(logits: Tensor, assignment: Assignment, classes: int) -> Positives:
     check_tensor("logits", logits, (*assignment.matched.shape, "C"), FLOATS, assignment.matched)
-    positives = Positives.matched(assignment)
-    # The rule has checked the labels only if it was given these logits.
-    wrong = positives.label >= classes
-    if positives.places.live is None and wrong.any():
-        owner, image, label = (int(field[wrong][0]) for field in (positives.owner, positives.image, positives.label))
-        raise LabelError(f"image {image}, object {owner}: label {label} is outside 0..{classes - 1}")
-    return positives._replace(
-        label=positives.label.clamp(max=classes - 1), weight=positives.weight.masked_fill(wrong, torch.nan)
-    )
+    return Positives.matched(assignment).within(classes)
 
 
 def sigmoid_sums(
@@ -110,8 +101,10 @@ def softmax_sums(logits: Tensor, assignment: Assignment, positives: Positives, b
 
     highest = widened(logits.detach().amax(2))
     others, target = class_sums_apart(_share, None, logits, own, highest)
-    target = target.view(images, priors) - highest
-    return torch.where(trained_on(assignment), (others + target.exp()).log() - target, 0)
+    # Masked first, so that a prior that is not trained on can give no gradient, not even NaN.
+    kept = trained_on(assignment)
+    others, target = torch.where(kept, others, 0), torch.where(kept, target.view(images, priors) - highest, 0)
+    return (others + target.exp()).log() - target
 
 
 def softmax_scores(logits: Tensor, background: str) -> Tensor:

@@ -37,6 +37,7 @@ class WeightedBags(PairAssignment):
         positive_weight: The pair's share of its bag.
         negative_weight: How far entries count as background. Those not listed count fully.
         bag_sizes: `[N]`.
+        usable: `[N]` bool: whether the object is valid, and has some area inside the image.
     """
 
     def __init__(
@@ -44,7 +45,7 @@ class WeightedBags(PairAssignment):
     ) -> None:
         super().__init__(bags.outputs["matched"], objects, None, bags.prior, torch.ones_like(bags.prior), bags.object)
         self.center_weight, self.confidence, self.positive_weight = weights
-        self.negative_weight, self.bag_sizes = negative, bags.counts
+        self.negative_weight, self.bag_sizes, self.usable = negative, bags.counts, bags.outputs["usable"]
 
 
 def per_bag(values: Tensor, reduce: str, sizes: Tensor) -> Tensor:
@@ -147,6 +148,7 @@ class AutoAssignBags:
         smallest = bags.best_object(by=-pair.object.area)
         overlapping = touching(scene, pair.predicted).where(smallest.owner >= 0)
         export_bags(bags, overlapping.best_object(by=iou(pair.object, pair.predicted)).value)
+        scene.export_objects(usable=scene.usable)
         finish(smallest)
 
     def _around_peak(self, pair: Pair, mean: Point) -> Box:

@@ -12,6 +12,7 @@ from detassign.formulas.classes import focal
 from detassign.formulas.expression import Value
 from detassign.formulas.ops import log, maximum, where
 from detassign.rules.base import Rule
+from detassign.steps.exclusion import in_padding
 from detassign.steps.finish import finish, labels, left_out
 from detassign.steps.matching import Matching
 from detassign.steps.pair import finite
@@ -54,6 +55,7 @@ class FSAF(Rule):
         min_cover: The share of a cell that must be covered.
         positive_beats_shadow: Whether a positive survives the shadow of another object of its class. As published it
             does not, so two close objects of one class can erase each other.
+        ignore_padding: Leave out cells beyond an image's own size, where `Objects` has `image_sizes`.
     """
 
     core_scale: float = 0.2
@@ -62,6 +64,7 @@ class FSAF(Rule):
     positive_beats_shadow: bool = False
     focal_alpha: float = 0.25
     focal_gamma: float = 2.0
+    ignore_padding: bool = True
 
     def __post_init__(self) -> None:
         self._check_number("core_scale", "shadow_scale", "focal_gamma")
@@ -71,6 +74,8 @@ class FSAF(Rule):
         return LevelAssignment(batch, run(self, batch))
 
     def recipe(self, scene: Scene) -> None:
+        if self.ignore_padding:
+            scene.removed |= in_padding(scene)
         pair = scene.pair
         half_cell = pair.stride.times(0.5)
 

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from detassign.structures.memory import may_wait
+
 _MOST_ROUNDS, _TOLERANCE = 100, 1e-3
 _LEAST_COUNT, _LEAST_VARIANCE = 1e-15, 1e-6
 
@@ -31,10 +33,6 @@ def _shape(x: Tensor, present: Tensor) -> Tensor:
     return x.new_empty((2, *x.shape))
 
 
-def _may_wait(x: Tensor) -> bool:
-    return x.device.type == "cpu"
-
-
 def _fit(x: Tensor, present: Tensor) -> Tensor:
     ends = x.masked_fill(~present, math.inf).amin(1), x.masked_fill(~present, -math.inf).amax(1)
     mean = torch.stack(ends)[..., None].nan_to_num(posinf=0, neginf=0)
@@ -42,7 +40,7 @@ def _fit(x: Tensor, present: Tensor) -> Tensor:
     weight, running = present.double(), present.any(1)
     likelihood = x.new_full((len(x),), -math.inf)
     for _ in range(_MOST_ROUNDS):
-        if _may_wait(x):  # Most rows stop early, and are then left out.
+        if may_wait(x):  # Most rows stop early, and are then left out.
             (rows,) = running.nonzero(as_tuple=True)
             if not len(rows):
                 break

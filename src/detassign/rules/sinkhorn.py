@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from detassign.structures.memory import may_wait
+
 # Sums across objects are taken in fixed point, since a GPU adds floats in an order that changes from run to run.
 _UNIT = 2.0**32
 _ABSENT = -1e30
@@ -23,7 +25,7 @@ def transport(
     objects, width = gain.shape
     position = torch.arange(gain.numel(), device=gain.device)
     is_pair, gain, column = present.flatten() > 0, gain.flatten(), column.flatten()
-    if gain.is_cuda or torch.compiler.is_compiling():  # Absent pairs stay, each in a column of its own.
+    if not may_wait(gain):  # Absent pairs stay, each in a column of its own.
         gain, column = torch.where(is_pair, gain, _ABSENT), torch.where(is_pair, column, position)
     else:
         position = is_pair.nonzero()[:, 0]

@@ -10,6 +10,7 @@ from detassign.formulas.expression import Expr, Value
 from detassign.formulas.ops import exp, floor, log, maximum, minimum, sqrt, where
 from detassign.rules.base import Rule
 from detassign.steps.bounds import generous
+from detassign.steps.exclusion import in_padding
 from detassign.steps.finish import finish
 from detassign.steps.pair import Pair
 from detassign.steps.pairs import Pairs
@@ -38,6 +39,7 @@ class DynamicSoftLabel(Rule):
         soft_center_radius: The cost has the term `10 ** (distance - soft_center_radius)`, with the distance in strides.
         class_cost: The quality focal loss of `"all"` classes (MMDetection), or of the object's `"own"` (MMYOLO).
         k_from: The best IoUs are those of the `"pool"` (MMDetection), or of `"all"` priors (MMYOLO).
+        ignore_padding: Leave out cells beyond an image's own size, where `Objects` has `image_sizes`.
     """
 
     iou_topk: int = 13
@@ -45,6 +47,7 @@ class DynamicSoftLabel(Rule):
     soft_center_radius: float = 3.0
     class_cost: Literal["all", "own"] = "all"
     k_from: Literal["pool", "all"] = "pool"
+    ignore_padding: bool = True
 
     def __post_init__(self) -> None:
         self._check_count("iou_topk")
@@ -56,6 +59,8 @@ class DynamicSoftLabel(Rule):
         return self.iou_topk
 
     def recipe(self, scene: Scene) -> None:
+        if self.ignore_padding:
+            scene.removed |= in_padding(scene)
         pair = scene.pair
         in_pool = centered_in(scene, pair.object).covers_prior()
         overlap = iou(pair.object, pair.predicted)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from detassign.formulas.boxes import depth, iou
 from detassign.rules.warmup import WarmsUp
+from detassign.steps.exclusion import in_padding
 from detassign.steps.finish import finish
 from detassign.steps.scene import Scene
 from detassign.steps.search import centered_in, touching
@@ -24,12 +25,14 @@ class TOOD(WarmsUp):
         topk: Places in each object's ranking.
         inside_first: Rank only the priors inside the object, as the YOLO descendants do. As published, priors outside
             it use up places.
+        ignore_padding: Leave out cells beyond an image's own size, where `Objects` has `image_sizes`.
     """
 
     topk: int = 13
     alpha: float = 1.0
     beta: float = 6.0
     inside_first: bool = False
+    ignore_padding: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -41,6 +44,8 @@ class TOOD(WarmsUp):
         return self.topk
 
     def recipe(self, scene: Scene) -> None:
+        if self.ignore_padding:
+            scene.removed |= in_padding(scene)
         pair = scene.pair
         overlap = iou(pair.object, pair.predicted)
         alignment = pair.score**self.alpha * overlap**self.beta

@@ -6,10 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-
-def on_host(tensor: Tensor) -> bool:
-    """Whether NumPy may stand in. It compares and selects several times faster than PyTorch does on a CPU."""
-    return tensor.device.type == "cpu" and not torch.compiler.is_compiling()
+from detassign.structures.memory import on_host
 
 
 def count(mask: Tensor) -> Tensor:

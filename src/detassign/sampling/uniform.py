@@ -8,11 +8,11 @@ from torch import Tensor
 
 from detassign.rules.base import Rule
 from detassign.sampling.quotas import check_assignment, check_quotas, quotas
-from detassign.sampling.ranking import on_host
 from detassign.sampling.result import SampledAssignment
 from detassign.structures.assignment import BACKGROUND, IGNORED, Assignment
 from detassign.structures.batch import Batch
 from detassign.structures.layout import MAX_PRIORS
+from detassign.structures.memory import on_host
 
 _BLOCK = 128
 

@@ -93,7 +93,10 @@ class Scene:
         """Makes an `[N]` output of each value."""
         for name, value in values.items():
             target = self.output(name, constant(value).dtype, ("objects",), zeroed=False)
-            self.add(Scan(_EACH_ROW, (Write.of("set", target[OBJECT], value),)))
+            self.each_object(Write.of("set", target[OBJECT], value))
+
+    def each_object(self, write: Write) -> None:
+        self.add(Scan(_EACH_ROW, (write,)))
 
     def add(self, scan: Scan) -> None:
         several = sum(self.pair.layout.shapes_per_cell) > 1
@@ -137,7 +140,8 @@ class Scene:
         if pair.is_rotated:
             own = rotated = RotatedBox(*(pair.given("boxes", OBJECT, column) for column in range(5)))
             box = rotated.bounds
-            extent = Box(*[box.width - box.width + (box.height - box.height)] * 2, *rotated.size)  # NaN if any is.
+            zero = box.width - box.width + (box.height - box.height)  # NaN if any number is.
+            extent = Box(zero, zero, *rotated.size)
         fault = faults.find(extent, tensors["image"][OBJECT], label, classes)
         valid = tensors["valid"][OBJECT] if "valid" in tensors else TRUE
         usable = valid & ~fault.found & (extent.x2 > extent.x1) & (extent.y2 > extent.y1) & (box.x2 > 0) & (box.y2 > 0)

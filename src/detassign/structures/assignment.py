@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from detassign.structures.memory import on_host
 from detassign.structures.objects import Objects
 
 BACKGROUND = -1
@@ -88,7 +89,7 @@ class Assignment:
     def positives_per_object(self) -> Tensor:
         """`[N]` int64."""
         matched, objects = self.matched.flatten(), len(self.objects)
-        if matched.device.type == "cpu" and not torch.compiler.is_compiling():
+        if on_host(matched):
             owners = matched.numpy()
             return torch.from_numpy(np.bincount(owners[owners >= 0], minlength=objects))
         # The other priors are counted too, in many places: in one, a GPU's threads would queue for it.

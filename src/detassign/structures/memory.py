@@ -1,4 +1,4 @@
-"""Allocates results. On a CPU, PyTorch's way of doing so can cost more than computing them."""
+"""Where a tensor lives: what may be done with it there, and how to allocate results quickly."""
 
 import ctypes
 import math
@@ -9,6 +9,16 @@ import torch
 from torch import Tensor
 
 _LARGE = 1 << 22  # Bytes.
+
+
+def on_host(tensor: Tensor) -> bool:
+    """Whether NumPy may stand in. It compares and selects several times faster than PyTorch does on a CPU."""
+    return tensor.device.type == "cpu" and not torch.compiler.is_compiling()
+
+
+def may_wait(tensor: Tensor) -> bool:
+    """Whether sizes may depend on its values. That would stall a CUDA stream, or break a compiled graph."""
+    return not tensor.is_cuda and not torch.compiler.is_compiling()
 
 
 def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device, zeroed: bool) -> Tensor:

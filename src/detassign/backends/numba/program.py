@@ -1,5 +1,7 @@
 """Turns a plan into the tables that the kernels follow, and calls them."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -82,6 +84,8 @@ def _compile(scan: Scan, positions: routines.Positions) -> list[int]:
     else:
         kind, columns = kernels.OVERLAPS, _integers(source.first, source.end) + _floats(*source.reach)
         index = routines.listing(positions, source.among, [PRIOR, *_floats(*source.box)], consecutive=True)
+        # Scans of the same boxes share one index, and `among` may have changed since it was built.
+        scan = replace(scan, screen=source.among & scan.screen)
     listing = routines.listing(positions, source.active, [OBJECT, SLOT, *columns], consecutive=False)
     folding = routines.folding(positions, scan, consecutive=False)
     return [kind, scan.over == "regions", source.count.detail, listing, folding, index]

@@ -52,7 +52,7 @@ class AutoAssignLoss(Criterion):
         rule, bags, objects = self.assigner, step.assignment, step.assignment.objects
         if not isinstance(rule, AutoAssign) or not isinstance(bags, WeightedBags):
             raise ValueError("AutoAssignLoss needs the bags themselves, not a sample of them")
-        real = _real(step)
+        real = bags.usable
         count, spread = self._averaged(real.sum(), bags.center_weight.sum())
         objectness = widened(step.objectness).sigmoid()
         negatives, score = _negatives_and_scores(step, bags.negative_weight, self.gamma, objectness)
@@ -110,14 +110,10 @@ class FreeAnchorLoss(Criterion):
         }
 
 
-def _real(step: Step) -> Tensor:
-    valid = step.assignment.objects.valid
-    return torch.ones_like(step.assignment.objects.image, dtype=torch.bool) if valid is None else valid
-
-
 def _surprise(probability: Tensor) -> Tensor:
-    """`-ln`, with no gradient where it has reached its limit."""
-    reached = probability < 1e-37
+    """`-ln`, up to its limit. It has no gradient where `1 / probability` could overflow under a gradient scaler."""
+    reached, steep = probability < 1e-37, probability < 1e-25
+    probability = torch.where(steep, probability.detach(), probability)
     return torch.where(reached, _LARGEST_LOG, -torch.where(reached, 1, probability).log())
 
 
@@ -137,8 +133,8 @@ def _negatives_and_scores(
         sums, logit = class_sums_apart(_of_logit, QualityFocal(gamma), step.logits, entries)
     else:
         sums, logit = class_sums_apart(_focal, gamma, step.logits, entries, factor)
-        weight = weight * factor[entries.axes[:2]]
-    sums = sums.index_put(entries.axes[:2], _focal(gamma, logit, weight), accumulate=True)
+        weight = weight * factor[entries.axes[:2]].to(sums.dtype)
+    sums = sums.index_put(entries.axes[:2], _focal(gamma, logit, weight).to(sums.dtype), accumulate=True)
     return torch.where(trained_on(step.assignment), sums, 0).sum(), logit[entry[listed:]].sigmoid()
 
 

@@ -173,7 +173,9 @@ def _activated(outputs: Tensor) -> Tensor:
 
 
 def _activated_code(coder: AnchorOffsets, step: Step) -> Tensor:
-    return torch.stack(list(coder.activated_code(step.target_box, step.place)), 1)
+    """A centre beyond the image's edge is outside its cell, and a cross-entropy to it would have no minimum."""
+    x, y, *size = coder.activated_code(step.target_box, step.place)
+    return torch.stack([x.clamp(0, 1), y.clamp(0, 1), *size], 1)
 
 
 def _size_weight(step: Step) -> Tensor:
