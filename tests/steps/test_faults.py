@@ -13,7 +13,9 @@ def record_into(watch, boxes, image):
     objects = da.Objects(torch.tensor(boxes), torch.zeros(len(boxes), dtype=torch.int64), torch.tensor(image), 3)
     batch = Batch(da.default_grid("atss", (64, 64)), objects)
     traced = runner.trace(da.get("atss"), "recipe", batch.signature())
-    tensors = batch.tensors | traced.allocate(batch.sizes, batch.device) | {"faults": watch.record.expand(3, -1)}
+    shapes = zip(traced.outputs, traced.shapes(batch.sizes), strict=True)
+    outputs = {output.name: torch.zeros(shape, dtype=output.dtype) for output, shape in shapes}
+    tensors = batch.tensors | outputs | {"faults": watch.record.expand(3, -1)}
     backends.build("reference", traced.plan)([tensors[name] for name in traced.arguments], batch.sizes)
     watch.refresh()
 

@@ -41,7 +41,7 @@ def test_from_padded_without_slots():
 @pytest.mark.parametrize(
     ("wrong", "word"),
     [
-        ({"boxes": torch.zeros(3, 5)}, "boxes"),
+        ({"boxes": torch.zeros(3, 6)}, "boxes"),
         ({"boxes": BOXES[None]}, "boxes"),
         ({"boxes": BOXES.bool()}, "boxes"),
         ({"labels": LABELS[:2]}, "labels"),

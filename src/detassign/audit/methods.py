@@ -48,22 +48,24 @@ class Method:
 
     Attributes:
         grid: Makes the priors for a (height, width). With `None`, the objects' own boxes stand in for proposals.
+        loss: The preset whose loss trains it.
     """
 
     name: str
     rule: Rule
     grid: GridMaker | None
     head: Head = dataclasses.field(default_factory=Head)
+    loss: str | None = None
 
     @classmethod
     def of(cls, method: "str | Rule | Method", name: str | None = None, grid: Grid | None = None) -> "Method":
-        """A rule gets the priors and head of the preset most like it. Of a `grid`, all but the size is used."""
+        """A rule gets the priors, head and loss of the preset most like it. Of a `grid`, all but the size is used."""
         if isinstance(method, str):
-            made = cls(method, get(method), _grid(method), _head(method))
+            made = cls(method, get(method), _grid(method), _head(method), method)
         elif isinstance(method, Rule):
             preset = _nearest_preset(method)
             head = _head(preset) if preset else Head()
-            made = cls(type(method).__name__, method, _grid(preset or _PLAIN_PRESET), head)
+            made = cls(type(method).__name__, method, _grid(preset or _PLAIN_PRESET), head, preset)
         elif isinstance(method, Method):
             made = method
         else:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError
 
 from detassign import __version__
-from detassign.cli import anchors, audit, demo, methods, show
+from detassign.cli import anchors, audit, compare, demo, methods, show
 from detassign.cli.terminal import CommandError
 from detassign.text import printable
 
@@ -21,6 +21,7 @@ app.command(methods.methods)
 app.command(audit.audit)
 app.command(show.show)
 app.command(anchors.anchors)
+app.command(compare.compare)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -18,6 +18,9 @@ from detassign.datasets.collector import Progress
 from detassign.datasets.dataset import Dataset
 from detassign.datasets.reading import read_dataset
 from detassign.rules.base import Rule
+from detassign.rules.ensure_positives import EnsurePositives
+
+_ENSURE = "+ensure"
 
 
 @Parameter(name="*", group="Data set")
@@ -57,6 +60,7 @@ class Assigning:
 
     Attributes:
         method: A preset from `detassign methods`, or `module:name` of your own Rule or Method. Repeat it for several.
+            `+ensure` after the name wraps the rule in EnsurePositives.
         strides: The levels' strides, in place of the method's own, such as `--strides 4 8 16 32`.
         min_side: Count objects with a side of this many pixels or less as dropped. By default 2 for Ultralytics.
         predictions: For rules that read them, stand-ins for the start of training, its end, or both.
@@ -81,7 +85,10 @@ class Assigning:
 
 
 def find_method(name: str) -> Method:
-    """A preset, or `module:name` with the module in the working directory or installed."""
+    """A preset, or `module:name` with the module in the working directory or installed. Either may end in `+ensure`."""
+    if name.endswith(_ENSURE):
+        method = find_method(name.removesuffix(_ENSURE))
+        return replace(method, name=method.name + _ENSURE, rule=EnsurePositives(method.rule))
     if ":" not in name:
         return Method.of(name)
     module, _, attribute = name.partition(":")

@@ -75,8 +75,8 @@ def progress_display(note: str = "") -> Progress:
 
 
 @contextmanager
-def stage_bar() -> Iterator[Report]:
+def stage_bar(shown: bool = True) -> Iterator[Report]:
     """One bar that follows the library's reports of its progress."""
     with progress_display() as display:
-        task = display.add_task("Reading", total=None)
+        task = display.add_task("Reading", total=None, visible=shown)
         yield lambda stage, done, total: display.update(task, description=printable(stage), completed=done, total=total)

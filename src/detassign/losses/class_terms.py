@@ -43,6 +43,7 @@ def _cross_entropy(logit: Value, target: Value, positive_weight: float = 1.0) ->
 class BCE(ClassTerm):
     """Binary cross-entropy. `positive_weight` scales its half for the target.
 
+    >>> import torch
     >>> BCE()(torch.tensor([0.0]), torch.tensor([1.0]))
     tensor([0.6931])
     """

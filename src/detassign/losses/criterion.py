@@ -96,6 +96,20 @@ class Criterion(nn.Module, Checked):
             raise ValueError(f"{type(self).__name__} trains one head, and was given two")
         return self._one_head(self.assigner, priors, objects, outputs, outputs, generator, epoch)
 
+    def assign(
+        self,
+        priors: Grid | Priors,
+        objects: Objects,
+        outputs: HeadOutputs,
+        *,
+        generator: torch.Generator | None = None,
+        epoch: float | None = None,
+    ) -> Assignment:
+        """The rule's result for a head's raw outputs, without the loss."""
+        self._check_outputs(priors, objects, outputs)
+        predictions, _ = self._predictions(self.assigner.core(epoch), priors, objects, outputs)
+        return self.assigner(priors, objects, predictions, generator=generator, epoch=epoch)
+
     def from_assignment(
         self, priors: Grid | Priors, assignment: Assignment, outputs: HeadOutputs, *, epoch: float | None = None
     ) -> Losses:

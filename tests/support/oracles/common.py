@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 import detassign as da
+from tests.support.oracles.rotated import envelopes
 from tests.support.scenes import CLASSES, Layout, Scene, centres, sides
 
 
@@ -53,7 +54,8 @@ def split(scene: Scene) -> Iterator[Image]:
     present = torch.tensor(True) if scene.prior_valid is None else scene.prior_valid
     scores = scene.scores if scene.logits is None else scene.logits.double().sigmoid()
     canvas = torch.tensor(layout.size[::-1])
-    usable = ((sides(scene.boxes) > 0) & (scene.boxes[:, 2:] > 0) & (scene.boxes[:, :2] < canvas)).all(1)
+    upright = scene.boxes if scene.boxes.shape[1] == 4 else envelopes(scene.boxes)
+    usable = ((sides(upright) > 0) & (upright[:, 2:] > 0) & (upright[:, :2] < canvas)).all(1)
     if scene.valid is not None:
         usable &= scene.valid
     for b in range(scene.batch_size):
@@ -100,11 +102,14 @@ def lowest(values: Tensor, among: Tensor, k: int) -> Tensor:
     return index[values[index].argsort(stable=True)[:k]]
 
 
+def unpadded(rule, image: Image) -> Image:
+    within = (image.layout.cell < (image.size / image.layout.stride).ceil()).all(1)
+    return replace(image, present=image.present & within) if rule.ignore_padding else image
+
+
 def remaining_priors(rule, image: Image, anchors: Tensor) -> Tensor:
     """Those neither in the padding nor across the border."""
-    keep = image.present.clone()
-    if rule.ignore_padding:
-        keep &= (image.layout.cell < (image.size / image.layout.stride).ceil()).all(1)
+    keep = unpadded(rule, image).present.clone()
     if rule.allowed_border is not None:
         limit = image.size + rule.allowed_border
         keep &= (anchors[:, :2] >= -rule.allowed_border).all(1)

@@ -10,12 +10,14 @@ from tests.support.oracles.common import (
     intersection,
     own_class,
     predicted_iou,
+    unpadded,
     winners,
 )
 from tests.support.scenes import centres, corners, sides
 
 
 def fsaf(rule: da.FSAF, image: Image) -> Answer:
+    image = unpadded(rule, image)
     cells, level = corners(centres(image.priors), image.layout.stride), image.layout.level
 
     def covers(scale):

@@ -21,6 +21,7 @@ from tests.support.oracles.common import (
     own_class,
     predicted_iou,
     settled,
+    unpadded,
     winners,
 )
 from tests.support.oracles.gaussians import finished, taking_part
@@ -39,6 +40,7 @@ def l1(objects: Tensor, boxes: Tensor, unit: Tensor | float = 1.0) -> Tensor:
 
 
 def soft_label(rule: da.DynamicSoftLabel, image: Image) -> tuple[Tensor, Tensor]:
+    image = unpadded(rule, image)
     pool, overlap, p = inside(image).any(0), predicted_iou(image), image.scores
     target = own_class(image) * overlap[..., None]
     terms = (target - p).square() * -(target * p.log() + (1 - target) * (1 - p).log())

@@ -5,52 +5,39 @@ import io
 from collections import Counter
 from typing import Any, BinaryIO
 
-import jinja2
 import numpy as np
-from markupsafe import Markup
 
-import detassign
 from detassign.audit import wording
-from detassign.audit.outputs.plots import COLORS, size_plots
+from detassign.audit.outputs.plots import size_plots
 from detassign.audit.report import Audit
 from detassign.audit.results import CAUSES, Cause, Result
 from detassign.audit.statistics import worst_images
 from detassign.audit.viewing import panel
+from detassign.pages.rendering import render
 from detassign.pictures.sheet import draw_sheet
-from detassign.text import printable, shortened
 
 _IMAGES, _CLASSES, _LISTED = 4, 100, 50
-_LONGEST_TEXT = 400
 
 
 def write(audit: Audit, file: BinaryIO) -> None:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("detassign.audit.outputs", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(percent=wording.percent, target=wording.target, number="{:,.0f}".format)
-    environment.filters.update(short=lambda text: shortened(text, _LONGEST_TEXT))
     dataset, worst = audit.dataset, audit.worst
-    page = environment.get_template("page.html").render(
+    page = render(
+        "audit/outputs/page.html",
+        f"Audit of {dataset.path.name or dataset.path}",
+        {"percent": wording.percent, "target": wording.target},
         audit=audit,
-        version=detassign.__version__,
         resizing=wording.resizing(audit.scaling),
         results=list(zip(audit.results, audit.summaries, strict=True)),
         causes=CAUSES,
-        colors=COLORS,
         most_classes=_CLASSES,
-        plots={title: Markup(svg) for title, svg in size_plots(audit.results, audit.negligible).items()},
+        plots=size_plots(audit.results, audit.negligible),
         worst=worst,
         pictures=[_picture(audit, worst, *each) for each in worst_images(worst, _IMAGES)],
         examples=_examples(audit, worst),
         finding_kinds=Counter(finding.kind for finding in dataset.findings).most_common(),
         findings=dataset.findings[:_LISTED],
     )
-    file.write(page.encode())
+    file.write(page)
 
 
 def _picture(audit: Audit, result: Result, image: int, lost: int) -> dict[str, Any]:

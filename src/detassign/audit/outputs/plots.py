@@ -1,37 +1,32 @@
 """The page's plots, as SVG elements."""
 
-import io
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
+from markupsafe import Markup
 from matplotlib.ticker import FixedLocator, NullLocator, PercentFormatter, ScalarFormatter
 
 from detassign.audit.results import Result
 from detassign.audit.statistics import Group, root_areas, size_curve
+from detassign.pages.plots import COLORS, STYLE, as_elements, new_axes
 from detassign.pictures.assignment import FAINT_INK
-
-COLORS = ("#1463c7", "#e8590c", "#0a9e75", "#a05cc9", "#c2389b", "#b58900", "#00a6d6", "#3b3b3b")
 
 _EDGES = 2 ** np.arange(0, 13.5, 0.5)
 _LEAST_TARGET = 1e-12
-_STYLE: Any = {"font.size": 9, "axes.edgecolor": "#d3d8df", "axes.spines.top": False, "axes.spines.right": False}
-_STYLE |= dict.fromkeys(("axes.labelcolor", "xtick.color", "ytick.color"), FAINT_INK)
 
 
-def size_plots(results: Sequence[Result], negligible: float) -> dict[str, str]:
-    """By title. They hold no names, so that no text of the user's is in the markup; the page has the legend."""
+def size_plots(results: Sequence[Result], negligible: float) -> dict[str, Markup]:
+    """By title. The page has the legend."""
     curves = [size_curve(result, _EDGES) for result in results]
     measures: dict[str, Callable[[Group], float]] = {
         "Share of objects lost": lambda group: group.lost_share,
         "Positives per object": lambda group: group.mean_positives,
         "Median of each object's best target": lambda group: max(group.median_target, _LEAST_TARGET),
     }
-    with matplotlib.rc_context(_STYLE):
-        figures = {title: Figure(figsize=(5.2, 2.7), layout="constrained") for title in ("Objects", *measures)}
-        counts, lost, positives, target = all_axes = [figure.add_subplot() for figure in figures.values()]
+    with matplotlib.rc_context(STYLE):
+        plots = {title: new_axes() for title in ("Objects", *measures)}
+        counts, lost, positives, target = all_axes = list(plots.values())
         sizes = root_areas(results[0]).clip(_EDGES[0], _EDGES[-1])
         counts.stairs(np.histogram(sizes, _EDGES)[0], _EDGES, fill=True, color="#a9b2bf")
         for axes, measure in zip(all_axes[1:], measures.values(), strict=True):
@@ -48,13 +43,4 @@ def size_plots(results: Sequence[Result], negligible: float) -> dict[str, str]:
             axes.set(xscale="log", xlim=(min(middles) / 1.3, max(middles) * 1.3), xlabel="size in pixels")
             axes.xaxis.set(major_locator=FixedLocator(_EDGES[::2].tolist()), minor_locator=NullLocator())
             axes.xaxis.set_major_formatter(ScalarFormatter())
-            axes.grid(color="#eef0f3")
-            axes.set_axisbelow(True)
-        return {title: _svg(figure, number) for number, (title, figure) in enumerate(figures.items())}
-
-
-def _svg(figure: Figure, number: int) -> str:
-    text = io.StringIO()
-    with matplotlib.rc_context({"svg.hashsalt": str(number), "svg.fonttype": "path"}):  # The same bytes each time.
-        figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-    return text.getvalue()[text.getvalue().index("<svg") :]
+        return as_elements(plots)

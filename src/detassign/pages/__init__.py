@@ -1,0 +1,1 @@
+"""What the self-contained HTML pages share: their frame, and the look of their plots."""

@@ -1,0 +1,129 @@
+"""Trains what a comparison still lacks, and writes its results."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import cache, partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from detassign.audit.methods import Method
+from detassign.datasets.collector import Progress
+from detassign.training import page
+from detassign.training.data import Images
+from detassign.training.detector import load_backbone
+from detassign.training.folder import PAGE, RESULTS, Folder
+from detassign.training.processes import Process
+from detassign.training.results import Outcome, verdicts
+from detassign.training.run import Run, check_detects, parts_of
+from detassign.training.scoring import METRICS, suppression
+from detassign.training.settings import Settings
+
+
+class Comparison:
+    def __init__(
+        self, images: Images, settings: Settings, out: Path, process: Process, workers: int, progress: Progress
+    ) -> None:
+        if settings.batch % process.world:
+            raise ValueError(f"--batch is {settings.batch}; expected a multiple of the {process.world} processes")
+        self.images, self.settings, self.process, self.workers, self.progress = (
+            images,
+            settings,
+            process,
+            workers,
+            progress,
+        )
+        self.recorded = {
+            **asdict(settings),
+            "splits": images.splits,
+            "annotations": images.fingerprint(),
+            "processes": process.world,
+        }
+        self.folder = cache(partial(Folder, out, self.recorded))  # Only the first process opens it.
+        self._backbone = cache(partial(load_backbone, settings.backbone, bool(settings.pretrained)))
+
+    def complete(self, methods: Sequence[Method], seeds: int) -> list[Outcome]:
+        parts = {method.name: self._describe(method) for method in methods}
+        runs = [(method, seed) for seed in range(seeds) for method in methods]
+        histories = {(m.name, seed): self.process.from_first(partial(self._history, m, seed)) for m, seed in runs}
+        pending = [(method, seed) for method, seed in runs if len(histories[method.name, seed]) < self.settings.epochs]
+        for method in {method.name: method for method, _ in pending}.values():
+            self.progress(f"Compiling {method.name}", 0, 1)
+            run = self._new_run(method, 0)
+            with _naming(method):
+                run.rehearse()
+        for number, (method, seed) in enumerate(pending, 1):
+            with _naming(method):
+                histories[method.name, seed] = self._train(method, seed, f"run {number} of {len(pending)}")
+        return [Outcome(name, own, [histories[name, seed] for seed in range(seeds)]) for name, own in parts.items()]
+
+    def write(self, outcomes: Sequence[Outcome], title: str) -> None:
+        methods = [
+            {
+                **asdict(outcome),
+                "scores": {metric: (own := outcome.score(metric)) and own._asdict() for metric in METRICS},
+                "lost": outcome.lost,
+                "assignment_ms": outcome.assignment_ms,
+                "verdict": verdict,
+            }
+            for outcome, verdict in zip(outcomes, verdicts(outcomes), strict=True)
+        ]
+        self.folder().write_json(RESULTS, {"settings": self.recorded, "methods": methods})
+        self.folder().write(PAGE, page.draw(title, outcomes, self.summary()))
+
+    def summary(self) -> str:
+        settings, images = self.settings, self.images
+        weights = ("pretrained" if settings.pretrained else "random weights") + ", frozen" * settings.freeze
+        return (
+            f"{len(images.train):,} and {len(images.score):,} images ({images.splits}) at {settings.imgsz} px. "
+            f"{settings.backbone} ({weights}), epochs: {settings.epochs}, batch: {settings.batch}."
+        )
+
+    def _describe(self, method: Method) -> dict[str, str]:
+        with _naming(method):
+            grid, criterion = parts_of(
+                method, self.settings.loss, self.images.canvas, len(self.images.dataset.class_names)
+            )
+            check_detects(criterion)
+        strides = ", ".join(f"{max(level.stride):.0f}" for level in grid.levels)
+        return {
+            "rule": repr(criterion.assigner),
+            "priors": f"{len(grid):,} {'anchors' if grid.layout.has_boxes else 'points'} at strides {strides}",
+            "loss": str(self.settings.loss or method.loss),
+            "coder": repr(criterion.coder),
+            "suppression": suppression(criterion),
+        }
+
+    def _state(self, method: Method, seed: int) -> dict[str, Any] | None:
+        return self.folder().load(method.name, seed, self._describe(method))
+
+    def _history(self, method: Method, seed: int) -> list[dict[str, Any]]:
+        state = self._state(method, seed)
+        return state["history"] if state else []
+
+    def _new_run(self, method: Method, seed: int) -> Run:
+        if not self.settings.pretrained:  # Its random weights are the seed's too.
+            self._backbone.cache_clear()
+            torch.manual_seed(seed)
+        return Run(method, seed, self.images, self._backbone(), self.settings, self.process, self.workers)
+
+    def _train(self, method: Method, seed: int, place: str) -> list[dict[str, Any]]:
+        run, epochs, steps = self._new_run(method, seed), self.settings.epochs, self.images.steps(self.settings.batch)
+        if state := self.process.from_first(partial(self._state, method, seed)):
+            run.resume(state)
+        done = count(len(run.history) * steps + 1)
+        while len(run.history) < epochs:
+            run.train_epoch(lambda: self.progress(f"{method.name}, seed {seed} ({place})", next(done), epochs * steps))
+            self.process.from_first(lambda: self.folder().save(method.name, seed, self._describe(method), run.state()))
+        return run.history
+
+
+@contextmanager
+def _naming(method: Method) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"cannot train {method.name}: {error}") from error

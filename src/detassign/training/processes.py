@@ -1,0 +1,54 @@
+"""This process's part in a comparison: all of it, or a share under `torchrun`."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+import torch.distributed as dist
+
+T = TypeVar("T")
+_PATIENCE = timedelta(hours=2)  # The others wait while the first one scores.
+
+
+class Process(NamedTuple):
+    device: torch.device
+    rank: int = 0
+    world: int = 1
+
+    def from_first(self, compute: Callable[[], T]) -> T:
+        """Only the first process touches the output folder, so machines need not share one."""
+        box: list[Any] = [None if self.rank else compute()]
+        if self.world > 1:
+            dist.broadcast_object_list(box)
+        result: T = box[0]
+        return result
+
+    def mean(self, values: torch.Tensor) -> torch.Tensor:
+        if self.world > 1:
+            dist.all_reduce(values)
+        return values / self.world
+
+    def wait(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+
+
+@contextmanager
+def joined_process(kind: str | None) -> Iterator[Process]:
+    if kind == "cuda" and not torch.cuda.is_available():
+        raise ValueError("--device cuda: PyTorch finds no GPU")
+    device = torch.device("cpu")
+    if kind != "cpu" and torch.cuda.is_available():
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        torch.cuda.set_device(device)
+    if not dist.is_available() or not dist.is_torchelastic_launched():
+        yield Process(device)
+        return
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+    try:
+        yield Process(device, dist.get_rank(), dist.get_world_size())
+    finally:
+        dist.destroy_process_group()
