@@ -30,10 +30,10 @@ def batch(scenes):
     return images, *joined([images[image, None] for image in images.train[:2]], torch.device("cpu"))
 
 
-def fit(model, inputs, criterion, priors, objects):
+def fit(model, inputs, criterion, priors, objects, steps=STEPS):
     optimizer = torch.optim.Adam([*model.parameters(), *criterion.parameters()], 4e-3, fused=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
-    for step in range(STEPS):
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    for step in range(steps):
         optimizer.zero_grad()
         criterion(priors, objects, model(*inputs), epoch=step / 20).total.backward()
         optimizer.step()
@@ -42,11 +42,11 @@ def fit(model, inputs, criterion, priors, objects):
         return model(*inputs)
 
 
-def fitted_detector(name, pixels, objects):
+def fitted_detector(name, pixels, objects, steps=STEPS):
     torch.manual_seed(0)
     grid, criterion = parts_of(da.Method.of(name), None, SIZE, CLASSES)
     model = Detector(load_backbone("test_resnet", pretrained=False), grid, criterion, CLASSES)
-    return grid, criterion, fit(model, [pixels], criterion, grid, objects)
+    return grid, criterion, fit(model, [pixels], criterion, grid, objects, steps)
 
 
 def ap50(images, detections):
@@ -96,10 +96,11 @@ def test_a_detector_finds_its_objects(name, batch):
 @pytest.mark.parametrize("name", WITHOUT_CLASSES)
 def test_a_proposal_network_proposes_its_objects(name, batch):
     _, pixels, objects = batch
-    grid, criterion, outputs = fitted_detector(name, pixels, objects)
-    assert (
-        best_overlaps(objects, criterion.coder.decode(grid, outputs.regression), criterion.scores(outputs)).min() > 0.7
-    )
+    grid, criterion, outputs = fitted_detector(name, pixels, objects, 3 * STEPS)  # A step samples few anchors.
+    boxes, scores = criterion.coder.decode(grid, outputs.regression), criterion.scores(outputs)
+    for image in range(len(pixels)):
+        proposals = best_detections(boxes[image], scores[image], nms=True)[:20, :4]
+        assert box_iou(objects.boxes[objects.image == image], proposals).amax(1).min() > 0.7
 
 
 @slow

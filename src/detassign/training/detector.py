@@ -62,13 +62,14 @@ class Detector(nn.Module):
         # YOLOv1 has one set of class scores for a cell.
         self.per_cell = isinstance(criterion, losses.YOLOv1Loss)
         classes_start, objectness_start = _first_scores(criterion)
+        self.gains = nn.Buffer(_gains(criterion), persistent=False)
         self.class_outputs, self.box_outputs = nn.ModuleList(), nn.ModuleList()
         for level, boxes in zip(
             grid.levels, torch.split(_first_boxes(grid, criterion), list(grid.counts)), strict=True
         ):
             shapes = len(level.shapes)
             branch = torch.full((shapes, self.channels.objectness), objectness_start)
-            self.box_outputs.append(_output(torch.cat([boxes[:shapes], branch], 1).flatten()))
+            self.box_outputs.append(_output(torch.cat([boxes[:shapes] / self.gains, branch], 1).flatten()))
             columns = max(self.channels.logits, 1) * (1 if self.per_cell else shapes)
             self.class_outputs.append(_output(torch.full((columns,), classes_start)))
         self.to(memory_format=torch.channels_last)
@@ -95,7 +96,7 @@ class Detector(nn.Module):
             others.append(_rows(box_output(self.box_tower(features)), box + branch))
         rest = torch.cat(others, 1)
         return HeadOutputs(
-            torch.cat(logits, 1) if classes else None, rest[..., :box], rest[..., box] if branch else None
+            torch.cat(logits, 1) if classes else None, rest[..., :box] * self.gains, rest[..., box] if branch else None
         )
 
 
@@ -122,6 +123,18 @@ def _first_scores(criterion: Criterion) -> tuple[float, float]:
         return 0.0, 0.0
     by_objectness = losses.YOLOv2Loss | losses.YOLOv3Loss | losses.YOLOv5Loss | losses.YOLOXLoss
     return (0.0, _RARE) if isinstance(criterion, by_objectness) else (_RARE, 0.0)
+
+
+def _gains(criterion: Criterion) -> Tensor:
+    """What the box outputs are multiplied by. Otherwise a coder with large numbers would just need more steps."""
+    coder, channels = criterion.coder, criterion.channels(1).regression
+    if isinstance(coder, losses.Deltas):
+        return torch.tensor(coder.weights)
+    if isinstance(coder, losses.CellOffsets) and coder.size == "linear":
+        return torch.tensor([1.0, 1.0, 8.0, 8.0])
+    if isinstance(coder, losses.Distances) and coder.activation != "exp":
+        return torch.full((channels,), 4 / coder.scale)
+    return torch.ones(channels)
 
 
 def _first_boxes(grid: Grid, criterion: Criterion) -> Tensor:

@@ -24,7 +24,7 @@ class Settings:
     epochs: int = 12
     imgsz: int | None = None
     batch: int = 8
-    lr: float = 2e-3
+    lr: float = 4e-3
     backbone: str = "resnet18.a1_in1k"
     pretrained: bool | None = None
     freeze: bool = False
