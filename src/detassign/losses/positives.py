@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +11,7 @@ from detassign.losses.reading import Places, take
 from detassign.sampling.result import SampledAssignment
 from detassign.steps.faults import LabelError
 from detassign.structures.assignment import IGNORED, Assignment
-from detassign.structures.memory import may_wait, on_host
+from detassign.structures.memory import may_wait, on_host, true_places
 from detassign.structures.shared_priors import PairAssignment
 
 
@@ -98,13 +97,6 @@ class Positives(NamedTuple):
 def trained_on(assignment: Assignment) -> Tensor:
     """`[B, A]` bool: the priors that are neither ignored nor passed over by a sampler."""
     return assignment.sampled if isinstance(assignment, SampledAssignment) else assignment.matched != IGNORED
-
-
-def true_places(mask: Tensor) -> tuple[Tensor, ...]:
-    """The indices of a sparse mask. This waits for a GPU."""
-    if not on_host(mask):
-        return mask.nonzero(as_tuple=True)
-    return tuple(map(torch.from_numpy, np.unravel_index(np.flatnonzero(mask.numpy()), mask.shape)))
 
 
 def _listed(matched: Tensor, chosen: Tensor | None) -> Tensor:

@@ -9,7 +9,7 @@ from detassign.formulas.expression import Value
 from detassign.formulas.ops import exp
 from detassign.losses.class_terms import BCE, ClassTerm
 from detassign.losses.fused import fused
-from detassign.losses.positives import Positives, trained_on, true_places
+from detassign.losses.positives import Positives, trained_on
 from detassign.losses.reading import Places, class_sums, class_sums_apart
 from detassign.losses.step import held_centerness
 from detassign.rules.fsaf import LevelAssignment
@@ -17,6 +17,7 @@ from detassign.sampling.result import SampledAssignment
 from detassign.structures.assignment import Assignment
 from detassign.structures.checks import FLOATS, check_tensor, widened
 from detassign.structures.grid import Grid
+from detassign.structures.memory import true_places
 from detassign.structures.priors import Priors
 
 _BCE = BCE()

@@ -20,7 +20,8 @@ class ClassEntries(NamedTuple):
         """From a list in which entries repeat."""
         flat, order = ((self.image * shape[1] + self.prior) * shape[2] + self.label).sort(stable=True)
         lengths = torch.unique_consecutive(flat, return_counts=True)[1]
-        last = ClassEntries(*(field[order[lengths.cumsum(0) - 1]] for field in self))
+        rows = order.index_select(0, lengths.cumsum(0) - 1)
+        last = ClassEntries(*(field.index_select(0, rows) for field in self))
         if keep == "last" or not len(flat):
             return last
         return last._replace(value=torch.segment_reduce(self.value[order], "max", lengths=lengths, unsafe=True))

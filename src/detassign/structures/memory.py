@@ -21,6 +21,14 @@ def may_wait(tensor: Tensor) -> bool:
     return not tensor.is_cuda and not torch.compiler.is_compiling()
 
 
+def true_places(values: Tensor) -> tuple[Tensor, ...]:
+    """The indices of the few entries that are not 0. This waits for a GPU."""
+    if not on_host(values):
+        return values.nonzero(as_tuple=True)
+    flat = np.flatnonzero(values.numpy().astype(bool, copy=False))
+    return tuple(map(torch.from_numpy, np.unravel_index(flat, values.shape) if values.ndim > 1 else (flat,)))
+
+
 def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device, zeroed: bool) -> Tensor:
     if device.type != "cpu" or torch.compiler.is_compiling():
         return (torch.zeros if zeroed else torch.empty)(shape, dtype=dtype, device=device)

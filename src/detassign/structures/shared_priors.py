@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from detassign.structures.assignment import Assignment
+from detassign.structures.memory import true_places
 from detassign.structures.objects import Objects
 
 
@@ -34,7 +35,7 @@ class PairAssignment(Assignment):
 
     def pairs(self) -> Tensor:
         """`[P, 2]` int64: the object and the prior of each pair, sorted. A pair that counts twice is there twice."""
-        present = self.pair_count.flatten().nonzero()[:, 0]
+        (present,) = true_places(self.pair_count.flatten())
         pairs = torch.stack([self.pair_object.take(present).long(), self.pair_prior.take(present).long()], 1)
         if self._ordered:
             return pairs

@@ -15,7 +15,7 @@ from detassign.backends.numba import routines
 from detassign.backends.numba.abi import BLOCK, CAPACITY, call, float32s, take_next
 from detassign.backends.numba.caching import compile_cached
 from detassign.backends.numba.threads import share
-from detassign.backends.plan import OBJECT, SIZES, SLOT, TRUE
+from detassign.backends.plan import OBJECT, SIZES, SLOT
 from detassign.formulas.expression import bitcast
 
 _TILE = 2 * BLOCK
@@ -40,7 +40,7 @@ def gradient(term: Term, outputs: Tensor, given: Tensor, scale: Tensor, into: Te
 @lru_cache(maxsize=256)
 def _routine(term: Term) -> int:
     """It finds its two inputs in the columns that hold a pair's object and slot."""
-    return routines.listing({}, TRUE, [term.traced(bitcast(OBJECT), bitcast(SLOT))], consecutive=False)
+    return routines.mapping(term.traced(bitcast(OBJECT), bitcast(SLOT)))
 
 
 def _launch(term: Term, outputs: Tensor, given: Tensor, per_prior: Tensor, slopes: Tensor | None) -> None:

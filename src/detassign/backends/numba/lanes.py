@@ -58,6 +58,7 @@ class Lanes:
         self._scalars[IMAGE.detail] = builder.trunc(image, I32)
         self.columns: dict[Expr, Any] = {}
         self.first_prior: Any = None  # Set if the lanes are consecutive priors, which then need no column.
+        self.float_flags: tuple[str, ...] = ()  # With none, every backend rounds alike.
 
     def new_column(self, dtype: torch.dtype) -> Any:
         column = cgutils.alloca_once(self.builder, _STORED[dtype], size=CAPACITY)
@@ -83,6 +84,11 @@ class Lanes:
                     self.builder.store(self.builder.bitcast(vector(expr), I16), word)
         self.columns |= made
         return bits
+
+    def store(self, expr: Expr, column: Any) -> None:
+        """Fills `column` with a formula that has no loads."""
+        with self._each_vector() as (lane, vector):
+            self._store_vector(vector(expr), column, lane)
 
     @contextmanager
     def each_lane(self, bits: Any = None) -> Iterator[Any]:
@@ -241,7 +247,9 @@ class Lanes:
             name = f"llvm.{op}.v{LANES}f32"
             return b.call(cgutils.get_or_insert_function(b.module, ir.FunctionType(kind, [kind]), name), args)
         if op != "cast":
-            return getattr(b, (_ON_FLOATS if given == torch.float32 else _ON_INTEGERS)[op])(*args)
+            if given == torch.float32:
+                return getattr(b, _ON_FLOATS[op])(*args, flags=self.float_flags)
+            return getattr(b, _ON_INTEGERS[op])(*args)
         if given == torch.bool:
             return (b.uitofp if expr.dtype == torch.float32 else b.zext)(args[0], kind)
         if torch.float32 in (given, expr.dtype):

@@ -1,4 +1,4 @@
-"""Compiles a scan's formulas into routines: one that lists rows, and one that folds pairs into buffers."""
+"""Compiles a scan's formulas into routines: they list rows, fold pairs into buffers, or map a formula."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -35,6 +35,17 @@ def listing(positions: Positions, condition: Expr, columns: Sequence[Expr], cons
         return _compact(lanes, TRUE, columns, targets)
 
     return _compile(emit, "listing", [condition, *columns], positions, consecutive)
+
+
+def mapping(formula: Expr) -> int:
+    """The address of a routine that writes a formula of each pair's columns. It may fuse a product with a sum."""
+
+    def emit(lanes: Lanes, out: Any) -> Any:
+        lanes.float_flags = ("contract",)
+        lanes.store(formula, _table_column(lanes, out, 0))
+        return lanes.count
+
+    return _compile(emit, "mapping", [formula], {}, consecutive=False)
 
 
 def folding(positions: Positions, scan: Scan, consecutive: bool) -> int:
