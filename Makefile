@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install
 help:
 	@echo 'make demo   assign a built-in scene with each rule, and save a picture'
 	@echo 'make test   run the tests, with the peers installed'
-	@echo 'make lint   run ruff and mypy'
+	@echo 'make lint   run ruff, mypy and import-linter'
 	@echo 'make bench  time the rules beside their peers; options go in ARGS="..."'
 
 demo: $(VENV)/.package
@@ -22,6 +22,7 @@ lint: $(VENV)/.development
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports
 
 bench: $(VENV)/.development
 	$(BIN)/python -m benchmarks $(ARGS)

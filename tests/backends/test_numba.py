@@ -58,3 +58,13 @@ def test_threads_share_a_large_batch(name, monkeypatch):
 def test_any_k(topk):
     scene = random_scene(grid_of("yolov8", (256, 256)), (256, 256), [("huge", 2), ("mixed", 5)], seed=1)
     assert_identical(*(assign(da.get("yolov8", topk=topk), scene, backend) for backend in ("numba", "reference")))
+
+
+def test_two_processes_fill_a_cold_cache_at_once(tmp_path):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_DEBUG_CACHE": "1"}
+    command = [sys.executable, "-c", FIRST_CALL]
+    both = [subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) for _ in range(2)]
+    assert [process.wait() for process in both] == [0, 0]
+    log = subprocess.run(command, env=environment, check=True, capture_output=True).stdout
+    assert b"data loaded from" in log
+    assert b"data saved to" not in log

@@ -5,6 +5,7 @@ import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -108,6 +109,14 @@ def test_forked_workers_after_the_parent_has_used_threads(backend, monkeypatch):
     )
     for result, own in zip(loader, expected, strict=True):
         assert_close(Result(*map(torch.from_numpy, result)), Result(*map(torch.from_numpy, own)))
+
+
+def test_spawned_workers_get_the_rule_and_its_inputs_by_pickle():
+    rule, scene = da.get("yolov8"), scene_of("yolov8")
+    work = partial(rule, scene.grid, predictions=scene.predictions())
+    loader = DataLoader([scene.objects()], None, collate_fn=work, num_workers=1, multiprocessing_context="spawn")
+    (result,) = loader
+    assert_identical(Result.of(result), Result.of(work(scene.objects())))
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -1,7 +1,7 @@
 """A change to a model that can be undone, and that follows the model through deepcopy and pickling."""
 
 import warnings
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import torch.distributed as dist
 from torch import nn
@@ -12,6 +12,7 @@ from detassign.rules.base import Rule
 from detassign.steps.faults import check
 from detassign.structures.assignment import Assignment
 
+Model = TypeVar("Model", bound=nn.Module)
 _ATTRIBUTE = "_detassign_patch"
 
 
@@ -58,12 +59,6 @@ class Patch:
         if earlier is not None:
             patch.lost_objects, patch.epoch = earlier.lost_objects, earlier.epoch
         patch.install()
-
-    @classmethod
-    def undo(cls, model: nn.Module) -> None:
-        found = cls.find(model)
-        if found is not None:
-            found.remove()
 
     def replace(self, owner: object, name: str, value: object) -> None:
         self._planned.append((owner, name, value))
@@ -116,3 +111,21 @@ class Patch:
         if message not in self._warned:
             self._warned.add(message)
             warnings.warn(f"detassign: {message}", stacklevel=2)
+
+
+def unpatch(model: Model) -> Model:
+    """Gives the model its own code back. It does nothing to a model that is not patched."""
+    found = Patch.find(model)
+    if found is not None:
+        found.remove()
+    return model
+
+
+def lost_objects(model: nn.Module) -> LostObjects:
+    """The counts of objects without a positive. An epoch ends at `eval()`, `train()` or `set_epoch`."""
+    return Patch.of(model).lost_objects
+
+
+def set_epoch(model: nn.Module, epoch: int) -> None:
+    """In a loop of your own, call it before each epoch, counted from 0, if the rule has a warm-up."""
+    Patch.of(model).set_epoch(epoch)

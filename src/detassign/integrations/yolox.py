@@ -4,7 +4,7 @@ import copy
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,10 +14,9 @@ from detassign.formulas.boxes import Box, Point
 from detassign.formulas.expression import Value
 from detassign.integrations.anchors import shared_grid
 from detassign.integrations.hosts import check_version, import_host
-from detassign.integrations.lost_objects import LostObjects
 from detassign.integrations.models import UnsupportedError, as_rule, require_stock
 from detassign.integrations.pairing import check_pairing, sample_grid
-from detassign.integrations.patches import Patch
+from detassign.integrations.patches import Model, Patch, lost_objects, set_epoch, unpatch
 from detassign.losses.box_terms import GIoU, IoU
 from detassign.losses.coders import Coder, Place
 from detassign.losses.outputs import HeadOutputs, Losses
@@ -34,7 +33,6 @@ from yolox.models import yolo_head  # noqa: E402
 
 __all__ = ["follow", "lost_objects", "patch", "set_epoch", "unpatch"]
 
-Model = TypeVar("Model", bound=nn.Module)
 _HEAD_NAMES = ("YoloxHead", "YOLOXHead")
 _BOX_TERMS = {"iou": IoU(power=2), "giou": GIoU()}
 _LOSS_METHODS = (
@@ -54,22 +52,6 @@ def patch(model: Model, assigner: Rule | str | None = None) -> Model:
     """
     _YOLOXPatch.apply(model, None if assigner is None else as_rule(assigner))
     return model
-
-
-def unpatch(model: Model) -> Model:
-    """Gives the model its own code back. It does nothing to a model that is not patched."""
-    Patch.undo(model)
-    return model
-
-
-def lost_objects(model: nn.Module) -> LostObjects:
-    """The counts of objects without a positive. An epoch ends at `eval()`, `train()` or `set_epoch`."""
-    return Patch.of(model).lost_objects
-
-
-def set_epoch(model: nn.Module, epoch: int) -> None:
-    """In a loop of your own, call it before each epoch, counted from 0, if the rule has a warm-up."""
-    Patch.of(model).set_epoch(epoch)
 
 
 def follow(trainer: Any) -> Any:

@@ -90,10 +90,11 @@ class _Rounds:
         within = pair.rotated_object.contains(pair.center) if pair.is_rotated else depth(pair.center, pair.object) > 0
         results = [Write.of("add", gained, 1), Write.of("max", outside, ~within), Write.of("set", matched, OBJECT)]
         results += [] if quality is None else [Write.of("set", quality, self.quality)]
-        # A copy of `missing` for each round, since the scan that hands out priors changes it.
-        wants = scene.scratch(torch.int32, "object")[OBJECT, 0]
+        # As a limit, `missing` is copied for each round, since the scan that hands out priors changes it.
+        wants = scene.scratch(torch.int32, "object")[OBJECT, 0] if count > 1 else missing
         for near, placing in self._searches(scene, wants > 0):
-            scene.each_object(Write.of("set", wants, missing))
+            if count > 1:
+                scene.each_object(Write.of("set", wants, missing))
             wanted = near.where((taken == 0) & ((held.owner < 0) | can_spare))
             bids = wanted.top(count, by=placing - where(held.owner < 0, 0.0, 64.0), limit=wants if count > 1 else None)
             bids.write(Write.of("max", taken, keys.pack(bids.value, OBJECT)))

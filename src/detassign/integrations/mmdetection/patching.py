@@ -1,6 +1,6 @@
 """Finds the heads of a built model, and gives each its rule."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from mmdet.models import dense_heads, losses, roi_heads
 from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
@@ -11,7 +11,6 @@ from mmengine.hooks import Hook
 from mmengine.logging import print_log
 from torch import nn
 
-from detassign.integrations.lost_objects import LostObjects
 from detassign.integrations.mmdetection.assigners import DetassignAssigner, runner_epoch
 from detassign.integrations.mmdetection.heads import (
     AnchorBatches,
@@ -23,7 +22,7 @@ from detassign.integrations.mmdetection.heads import (
 )
 from detassign.integrations.models import UnsupportedError, as_rule, is_stock
 from detassign.integrations.pairing import as_priors, check_pairing, sample_grid, without_sampler
-from detassign.integrations.patches import Patch
+from detassign.integrations.patches import Model, Patch
 from detassign.rules.atss import ATSS
 from detassign.rules.base import Rule
 from detassign.rules.fcos import FCOS
@@ -33,8 +32,6 @@ from detassign.rules.paa import PAA
 from detassign.rules.presets import get
 from detassign.rules.uniform_matching import UniformMatching
 from detassign.structures.priors import Priors
-
-Model = TypeVar("Model", bound=nn.Module)
 
 # A head is served if it trains as one of these does, which includes RetinaHead and others that only change layers.
 _ANCHOR_HEADS = ("AnchorHead", "RPNHead", "SSDHead", "ATSSHead", "GFLHead", "TOODHead", "RTMDetHead", "PAAHead")
@@ -55,22 +52,6 @@ def patch(model: Model, assigner: Rule | str | None = None, *, roi_assigner: Rul
     """
     _DetectorPatch.apply(model, *(None if given is None else as_rule(given) for given in (assigner, roi_assigner)))
     return model
-
-
-def unpatch(model: Model) -> Model:
-    """Gives the model its own assigners back. It does nothing to a model that is not patched."""
-    Patch.undo(model)
-    return model
-
-
-def lost_objects(model: nn.Module) -> LostObjects:
-    """The counts of objects that got no positive in the dense head."""
-    return Patch.of(model).lost_objects
-
-
-def set_epoch(model: nn.Module, epoch: int) -> None:
-    """For a loop of your own. Under a `Runner`, the epoch is the runner's."""
-    Patch.of(model).set_epoch(epoch)
 
 
 class DetassignHook(Hook):  # type: ignore[misc]

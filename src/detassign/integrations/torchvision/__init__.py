@@ -1,13 +1,8 @@
 """torchvision's RetinaNet, FCOS, SSD, SSDlite and R-CNNs, trained without an IoU matrix."""
 
-from typing import TypeVar
-
-from torch import nn
-
 from detassign.integrations.hosts import check_version, import_host
-from detassign.integrations.lost_objects import LostObjects
 from detassign.integrations.models import UnsupportedError, as_rule, unwrapped
-from detassign.integrations.patches import Patch
+from detassign.integrations.patches import Model, lost_objects, set_epoch, unpatch
 from detassign.rules.base import Rule
 
 check_version(import_host("torchvision", extra="torchvision"), least="0.26", below="1")
@@ -21,7 +16,6 @@ from detassign.integrations.torchvision.rcnn import RCNNPatch  # noqa: E402
 
 __all__ = ["lost_objects", "patch", "set_epoch", "unpatch"]
 
-Model = TypeVar("Model", bound=nn.Module)
 _ONE_STAGE = {RetinaNet: RetinaNetPatch, FCOS: FCOSPatch, SSD: SSDPatch}
 
 
@@ -47,19 +41,3 @@ def patch(model: Model, assigner: Rule | str | None = None, *, roi_assigner: Rul
             one_stage.apply(detector, rule)
             return model
     raise UnsupportedError(f"{type(detector).__name__} is not torchvision's RetinaNet, FCOS, SSD or one of its R-CNNs")
-
-
-def unpatch(model: Model) -> Model:
-    """Gives the model its own code back. It does nothing to a model that is not patched."""
-    Patch.undo(model)
-    return model
-
-
-def lost_objects(model: nn.Module) -> LostObjects:
-    """The counts of objects without a positive. An epoch ends at `eval()`, `train()` or `set_epoch`."""
-    return Patch.of(model).lost_objects
-
-
-def set_epoch(model: nn.Module, epoch: int) -> None:
-    """Call it before each epoch, counted from 0, if the rule has a warm-up."""
-    Patch.of(model).set_epoch(epoch)
