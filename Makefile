@@ -4,12 +4,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install
 
-.PHONY: help demo test lint bench
+.PHONY: help demo test lint docs bench
 
 help:
 	@echo 'make demo   assign a built-in scene with each rule, and save a picture'
 	@echo 'make test   run the tests, with the peers installed'
 	@echo 'make lint   run ruff, mypy and import-linter'
+	@echo 'make docs   build the manual into site/'
 	@echo 'make bench  time the rules beside their peers; options go in ARGS="..."'
 
 demo: $(VENV)/.package
@@ -23,6 +24,9 @@ lint: $(VENV)/.development
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.development
+	$(BIN)/mkdocs build
 
 bench: $(VENV)/.development
 	$(BIN)/python -m benchmarks $(ARGS)

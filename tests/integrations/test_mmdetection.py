@@ -302,6 +302,26 @@ def test_regions_are_honoured_or_the_user_is_told():
                 losses(patch(build(name)), inputs)
 
 
+def test_a_named_assigner_under_yolox_tells_of_regions():
+    changed = config("yolox")
+    changed.train_cfg.assigner = ConfigDict(type="DetassignAssigner", method="yolox")
+    with da.backend("reference"), pytest.warns(UserWarning, match="cannot ignore"):
+        losses(build(changed), batch(regions=True))
+
+
+def test_a_warm_up_that_would_never_end_is_refused(monkeypatch):
+    monkeypatch.setitem(MessageHub.get_current_instance().runtime_info, "max_epochs", 1)
+    with da.backend("reference"), pytest.raises(UnsupportedError, match="warmup_epochs=0"):
+        losses(patch(build("rtmdet"), "tood"))
+
+
+def test_a_softmax_cost_on_a_sigmoid_head_is_refused():
+    changed = config("detr")
+    changed.bbox_head.loss_cls = ConfigDict(type="FocalLoss", use_sigmoid=True)
+    with pytest.raises(UnsupportedError, match="background column"):
+        patch(build(changed))
+
+
 def test_the_highest_ious_are_there_for_samplers():
     generator = torch.Generator().manual_seed(0)
     objects = InstanceData(bboxes=random_boxes(4, 99, 99, generator), labels=torch.arange(4))

@@ -167,6 +167,9 @@ def test_no_iou_matrix_is_built(make, monkeypatch):
 def test_a_batch_without_objects(make):
     stock, inputs = make(), batch(counts=(0, 0))
     assert losses(patch(copy.deepcopy(stock)), inputs) == pytest.approx(losses(stock, inputs), rel=1e-4)
+    plain = losses(patch(stock), inputs)
+    inputs[1][0]["labels"] = torch.tensor([0])  # A dummy, as some loaders give an empty image.
+    assert losses(stock, inputs) == pytest.approx(plain)
 
 
 @each_family

@@ -80,7 +80,7 @@ def test_an_interrupted_run_resumes_exactly_and_a_finished_one_is_left_alone(com
         if len(run.history) == 2:
             raise KeyboardInterrupt
 
-    assert compare("-m", "atss", out="whole") == 0
+    assert compare("-m", "atss", "--workers", "1", out="whole") == 0
     with monkeypatch.context() as patch:
         patch.setattr(Run, "train_epoch", interrupted)
         assert compare("-m", "atss") == 130
@@ -112,6 +112,20 @@ def test_other_settings_data_or_a_damaged_checkpoint_are_refused_by_name(compare
     assert "atss-seed0.pt is damaged" in capsys.readouterr().err
 
 
+def test_results_outlive_their_checkpoints(compare, tmp_path):
+    assert compare("-m", "atss", epochs=1) == 0
+    (tmp_path / "out" / "atss-seed0.pt").unlink()
+    assert compare("-m", "atss", epochs=2) == 2
+
+
+def test_a_damaged_image_is_named_before_training(compare, scenes, tmp_path, capsys):
+    path = shutil.copytree(scenes, tmp_path / "damaged")
+    os.truncate(path / "images" / "val" / "2.png", 100)
+    assert compare("-m", "atss", "--scorings", "1", path=path) == 2
+    assert "2.png" in capsys.readouterr().err
+    assert not list(tmp_path.glob("out/*.pt"))
+
+
 def test_a_full_disk_leaves_no_part_of_a_checkpoint(compare, tmp_path, monkeypatch, capsys):
     rename = os.replace
 
@@ -130,6 +144,8 @@ def test_a_full_disk_leaves_no_part_of_a_checkpoint(compare, tmp_path, monkeypat
     ("words", "message"),
     [
         (["-m", "roi"], "cannot train roi: roi assigns proposals"),
+        (["-m", "tood"], "warm-up would last all 2 epochs"),
+        (["--lr", "0"], "lr is 0"),
         (["-m", "rpn"], "teaches no classes"),
         (["-m", "rfla", "--loss", "yolov8"], "cannot train rfla"),
         (["--score-split", "train"], "4 images are in both"),

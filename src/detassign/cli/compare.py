@@ -42,7 +42,7 @@ def compare(
 ) -> int:
     """Train one small detector under several rules, and compare their AP.
 
-    The same command resumes an interrupted comparison. For several GPUs, start it with `torchrun -m detassign`.
+    The same command resumes an interrupted comparison. For several GPUs, start it with `torchrun -m -- detassign`.
 
     Args:
         path: A data set with its images. Without one, generated scenes are learnt from random weights.

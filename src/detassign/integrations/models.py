@@ -14,6 +14,8 @@ def unwrapped(model: nn.Module) -> nn.Module:
     """The model inside DDP, DataParallel and `torch.compile`."""
     if not isinstance(model, nn.Module):
         raise TypeError(f"expected a model, got {type(model).__name__}")
+    if isinstance(model, nn.DataParallel) and len(model.device_ids) > 1:
+        raise UnsupportedError("DataParallel's replicas would not get the patch: use DistributedDataParallel")
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrapped(model.module)
     inner = model._modules.get("_orig_mod")

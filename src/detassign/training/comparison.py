@@ -1,5 +1,6 @@
 """Trains what a comparison still lacks, and writes its results."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -27,19 +28,16 @@ class Comparison:
     def __init__(
         self, images: Images, settings: Settings, out: Path, process: Process, workers: int, progress: Progress
     ) -> None:
+        settings.check()
         if settings.batch % process.world:
             raise ValueError(f"--batch is {settings.batch}; expected a multiple of the {process.world} processes")
-        self.images, self.settings, self.process, self.workers, self.progress = (
-            images,
-            settings,
-            process,
-            workers,
-            progress,
-        )
+        self.images, self.settings, self.process = images, settings, process
+        self.workers, self.progress = workers, progress
         self.recorded = {
             **asdict(settings),
             "splits": images.splits,
             "annotations": images.fingerprint(),
+            "device": process.device.type,
             "processes": process.world,
         }
         self.folder = cache(partial(Folder, out, self.recorded))  # Only the first process opens it.
@@ -55,6 +53,8 @@ class Comparison:
             run = self._new_run(method, 0)
             with _naming(method):
                 run.rehearse()
+        if pending:
+            self.process.from_first(self._read_scored_images)
         for number, (method, seed) in enumerate(pending, 1):
             with _naming(method):
                 histories[method.name, seed] = self._train(method, seed, f"run {number} of {len(pending)}")
@@ -88,14 +88,23 @@ class Comparison:
                 method, self.settings.loss, self.images.canvas, len(self.images.dataset.class_names)
             )
             check_detects(criterion)
+            if method.rule.core(self.settings.epochs - 1) is not method.rule.core(None):
+                raise ValueError(f"its warm-up would last all {self.settings.epochs} epochs: raise --epochs")
         strides = ", ".join(f"{max(level.stride):.0f}" for level in grid.levels)
+        layout = hashlib.sha256(repr((grid.levels, grid.offset)).encode()).hexdigest()[:6]
         return {
             "rule": repr(criterion.assigner),
-            "priors": f"{len(grid):,} {'anchors' if grid.layout.has_boxes else 'points'} at strides {strides}",
+            "priors": f"{len(grid):,} {'anchors' if grid.layout.has_boxes else 'points'} at strides {strides} (layout {layout})",
             "loss": str(self.settings.loss or method.loss),
             "coder": repr(criterion.coder),
             "suppression": suppression(criterion),
         }
+
+    def _read_scored_images(self) -> None:
+        """A damaged one would otherwise be found after some epochs."""
+        for done, image in enumerate(self.images.score):
+            self.progress("Checking images", done, len(self.images.score))
+            self.images[image, None]
 
     def _state(self, method: Method, seed: int) -> dict[str, Any] | None:
         return self.folder().load(method.name, seed, self._describe(method))

@@ -73,9 +73,8 @@ class Images(torch.utils.data.Dataset[Sample]):
         (image, seed), placed = key, self.placed
         height, width = placed.image_sizes[image].tolist()
         pixels = torch.full((3, *self.canvas), _GREY, dtype=torch.uint8)
-        pixels[:, :height, :width] = torch.tensor(read_photo(self.dataset.image_paths[image], (height, width))).permute(
-            2, 0, 1
-        )
+        photo = read_photo(self.dataset.image_paths[image], (height, width))
+        pixels[:, :height, :width] = torch.tensor(photo).permute(2, 0, 1)
         own, regions = (slice(*starts[image : image + 2]) for starts in (placed.starts, placed.region_starts))
         boxes = torch.tensor(np.concatenate([placed.boxes[own], placed.regions[regions]]))
         labels = torch.tensor(np.pad(placed.labels[own], (0, regions.stop - regions.start), constant_values=_REGION))
@@ -97,13 +96,22 @@ class Images(torch.utils.data.Dataset[Sample]):
         keys = [(int(image), int(chance.integers(2**31))) for image in order]
         return [keys[first : first + batch] for first in range(0, len(keys), batch)]
 
-    def load(self, steps: Sequence[list[Any]], workers: int) -> Iterable[list[Sample]]:
+    def load(self, steps: Sequence[list[Any]], workers: int) -> Iterable[list[Any]]:
         # With a generator of its own, the loader leaves the global one alone.
-        return DataLoader(self, batch_sampler=steps, collate_fn=list, num_workers=workers, generator=torch.Generator())
+        return DataLoader(
+            self, batch_sampler=steps, collate_fn=_as_arrays, num_workers=workers, generator=torch.Generator()
+        )
 
 
-def joined(samples: Sequence[Sample], device: torch.device) -> tuple[Tensor, Objects]:
-    pixels, boxes, labels, regions = ([each.to(device) for each in field] for field in zip(*samples, strict=True))
+def _as_arrays(samples: list[Sample]) -> list[Any]:
+    """Each tensor would take a file descriptor on its way from a worker."""
+    return [[field.numpy() for field in sample] for sample in samples]
+
+
+def joined(samples: Sequence[Sequence[Any]], device: torch.device) -> tuple[Tensor, Objects]:
+    pixels, boxes, labels, regions = (
+        [torch.as_tensor(each, device=device) for each in field] for field in zip(*samples, strict=True)
+    )
     return torch.stack(pixels), Objects.from_list(boxes, labels, ignore_boxes=regions)
 
 

@@ -19,14 +19,15 @@ class Folder:
     """Opening it records the settings, or refuses if it holds runs with others."""
 
     def __init__(self, path: Path, settings: dict[str, Any]) -> None:
-        self.path, file = path, path / _SETTINGS
+        self.path, self.settings, file = path, settings, path / _SETTINGS
         path.mkdir(parents=True, exist_ok=True)
+        taken = [*path.glob("*.pt"), *path.glob("results.*")]
         if file.exists():
             stored = self._read_settings(file)
-            if any(path.glob("*.pt")):
+            if taken:
                 self._check_same(stored, settings)
                 return
-        elif taken := [*path.glob("*.pt"), *path.glob("results.*")]:
+        elif taken:
             raise ValueError(f"{path} holds {taken[0].name}, and is no comparison's folder; choose another with --out")
         self.write_json(_SETTINGS, {"settings": settings})
 
@@ -39,12 +40,15 @@ class Folder:
         except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
             raise ValueError(f"{file} is damaged; delete it to train that run again") from error
         _check_format(file, state)
+        self._check_same(state["settings"], self.settings)
         self._check_same(state["method"], description, f"{method} was trained with another definition")
         return state
 
     def save(self, method: str, seed: int, description: dict[str, str], state: dict[str, Any]) -> None:
         data = io.BytesIO()  # PyTorch's own writer would report a full disk as a fault in its archive.
-        torch.save({"format": FORMAT, "version": VERSION, "method": description, **state}, data)
+        torch.save(
+            {"format": FORMAT, "version": VERSION, "settings": self.settings, "method": description, **state}, data
+        )
         self.write(self._checkpoint(method, seed).name, data.getvalue())
 
     def write_json(self, name: str, document: dict[str, Any]) -> None:

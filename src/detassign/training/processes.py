@@ -20,9 +20,15 @@ class Process(NamedTuple):
 
     def from_first(self, compute: Callable[[], T]) -> T:
         """Only the first process touches the output folder, so machines need not share one."""
-        box: list[Any] = [None if self.rank else compute()]
+        box: list[Any] = [None, None]
+        try:
+            box[0] = None if self.rank else compute()
+        except (ValueError, OSError) as error:  # The others must hear of it too, or they would go on waiting.
+            box[1] = error
         if self.world > 1:
             dist.broadcast_object_list(box)
+        if box[1] is not None:
+            raise box[1]
         result: T = box[0]
         return result
 

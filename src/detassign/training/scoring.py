@@ -18,7 +18,7 @@ from detassign.rules.task_aligned import TaskAligned
 from detassign.structures.grid import Grid
 
 METRICS = ("AP", "AP50", "AP75", "APs", "APm", "APl")  # The first six of COCO's summary.
-_CANDIDATES, _DETECTIONS, _LEAST_SCORE, _NMS_IOU = 1000, 100, 0.001, 0.6
+_CANDIDATES, _DETECTIONS, _LEAST_SCORE, _NMS_IOU = 10_000, 100, 0.001, 0.6
 
 
 def suppression(criterion: Criterion) -> str:

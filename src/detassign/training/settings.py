@@ -31,7 +31,7 @@ class Settings:
     loss: str | None = None
     scorings: int = 4
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         for name in ("epochs", "batch", "scorings"):
             check_count(name, getattr(self, name), low=1)
         check_number("lr", self.lr, above=0)

@@ -62,6 +62,8 @@ class DetassignAssigner(assigners.BaseAssigner):  # type: ignore[misc]
 
     def _one_image(self, call: Call) -> Assignment:
         rule = self.rule_for(call)
+        if call.from_yolox and has_regions([call.regions]):
+            self._warn_once("YOLOX's loss cannot ignore a prior, so ignore regions are trained as background")
         objects = read_objects([call.instances], self.regions([call.regions]))
         softmax = isinstance(rule, Hungarian) and rule.class_cost == "probability"
         priors = call.priors(with_levels=not (self.on_proposals or isinstance(rule.core(None), MaxIoU)))
@@ -76,19 +78,22 @@ class DetassignAssigner(assigners.BaseAssigner):  # type: ignore[misc]
         return rule
 
     def _epoch(self) -> int | None:
-        return runner_epoch()
+        return runner_epoch(self.choice.rule)
 
     def regions(self, given: Sequence[Any] | None) -> Sequence[Any] | None:
         if self.choice.reads_regions:
             return given
-        if not self._warned and has_regions(given):
-            self._warned = True
-            warnings.warn(
-                "detassign: ignore regions are trained as background, as the stock assigner of this config has it; "
-                "to honour them, set its ignore_iof_thr or name a rule",
-                stacklevel=2,
+        if has_regions(given):
+            self._warn_once(
+                "ignore regions are trained as background, as the stock assigner of this config has it; "
+                "to honour them, set its ignore_iof_thr or name a rule"
             )
         return None
+
+    def _warn_once(self, message: str) -> None:
+        if not self._warned:
+            self._warned = True
+            warnings.warn(f"detassign: {message}", stacklevel=2)
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "pos_iou_thr":
@@ -99,8 +104,14 @@ class DetassignAssigner(assigners.BaseAssigner):  # type: ignore[misc]
         return f"{type(self).__name__}({self.choice.rule})"
 
 
-def runner_epoch() -> int | None:
-    epoch: int | None = MessageHub.get_current_instance().get_info("epoch")
+def runner_epoch(rule: Rule) -> int | None:
+    hub = MessageHub.get_current_instance()
+    if hub.get_info("max_epochs") == 1 and rule.core(0) is not rule.core(None):
+        raise UnsupportedError(
+            f"{type(rule).__name__} would never end its warm-up, since this run, like any by iterations, is one "
+            "epoch: give it warmup_epochs=0"
+        )
+    epoch: int | None = hub.get_info("epoch")
     return epoch
 
 

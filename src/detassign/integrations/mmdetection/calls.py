@@ -43,7 +43,8 @@ class Call:
         # YOLOX and RTMDet give x, y and two strides. Other heads that predict also give levels or exponents.
         points = priors is not None and self.predicted is not None and self.counts is None and self.exponents is None
         # Of those two, YOLOX calls by keyword and has probabilities; RTMDet has logits.
-        self.probabilities = self.exponents is not None or (points and not args)
+        self.from_yolox = points and not args
+        self.probabilities = self.exponents is not None or self.from_yolox
         anchors = self.predicted if priors is None else priors
         if anchors is None:
             raise ValueError("pred_instances has neither priors nor bboxes")

@@ -127,7 +127,10 @@ class _DetectorPatch(Patch):
     def _patch_detr(self, head: Any, rule: Rule | None) -> None:
         if rule is not None and not isinstance(rule, Hungarian):
             raise UnsupportedError(f"{type(head).__name__} has queries and no priors, so it needs a Hungarian rule")
-        self._swap(head, "assigner", rule).counts = False  # Each decoder layer would count the objects again.
+        assigner = self._swap(head, "assigner", rule)
+        assigner.counts = False  # Each decoder layer would count the objects again.
+        if head.loss_cls.use_sigmoid and getattr(assigner.choice.rule, "class_cost", None) == "probability":
+            raise UnsupportedError("a softmax class cost needs a background column, which a sigmoid head lacks")
         DETRRegions(head, self)
 
     def _swap(self, head: Any, attribute: str, rule: Rule | None) -> PatchedAssigner:
@@ -147,7 +150,7 @@ class _DetectorPatch(Patch):
         self.replace(head, "bbox_assigner", made if isinstance(stock, list) else made[0])
 
     def epoch_for(self, rule: Rule) -> int | None:
-        epoch = runner_epoch()
+        epoch = runner_epoch(rule)
         if epoch is not None:
             self.set_epoch(epoch)
         return super().epoch_for(rule)

@@ -87,6 +87,8 @@ def read_objects(targets: Targets, labels: Sequence[Tensor]) -> Objects:
     regions = None
     if any("ignore_boxes" in target for target in targets):
         regions = [target.get("ignore_boxes", own[:0]) for target, own in zip(targets, boxes, strict=True)]
+    # An image without boxes often has a dummy label, which the host never reads.
+    labels = [own if len(rows) else own[:0] for rows, own in zip(boxes, labels, strict=True)]
     objects = Objects.from_list(boxes, labels, ignore_boxes=regions)
     if not any("iscrowd" in target for target in targets):
         return objects
