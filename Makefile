@@ -25,8 +25,8 @@ lint: $(VENV)/.development
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
 
-docs: $(VENV)/.development
-	$(BIN)/mkdocs build
+docs: $(VENV)/.docs
+	$(VENV)/docs/bin/zensical build --strict
 
 bench: $(VENV)/.development
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -43,4 +43,10 @@ $(VENV)/.package: pyproject.toml requirements/dev.txt | $(BIN)/pip
 $(VENV)/.development: $(VENV)/.package requirements/dev.txt requirements/no-deps.txt
 	$(INSTALL) --requirement requirements/dev.txt
 	$(INSTALL) --no-deps --requirement requirements/no-deps.txt
+	@touch $@
+
+# An environment of its own: pixeltable-yolox registers a plug-in for mkdocstrings that it does not ship.
+$(VENV)/.docs: requirements/docs.txt
+	$(PYTHON) -m venv $(VENV)/docs
+	$(VENV)/docs/bin/python -m pip install --requirement requirements/docs.txt
 	@touch $@

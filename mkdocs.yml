@@ -1,5 +1,4 @@
 site_name: detassign
-strict: true
 exclude_docs: "*.py"
 validation:
   omitted_files: warn

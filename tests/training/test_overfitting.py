@@ -10,7 +10,7 @@ from detassign.formulas.boxes import Box
 from detassign.formulas.rotated import RotatedBox, probiou
 from detassign.training.data import Images, joined
 from detassign.training.detector import Detector, load_backbone
-from detassign.training.run import parts_of
+from detassign.training.parts import parts_of
 from detassign.training.scoring import average_precision, best_detections, detect
 from tests.support.running import EXHAUSTIVE
 

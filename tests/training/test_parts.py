@@ -8,8 +8,8 @@ from pycocotools.cocoeval import COCOeval
 import detassign as da
 from detassign.training.data import Images
 from detassign.training.detector import Detector, load_backbone
+from detassign.training.parts import parts_of
 from detassign.training.results import Outcome, verdicts
-from detassign.training.run import parts_of
 from detassign.training.scoring import as_results, average_precision, ground_truth
 from tests.support.scenes import seeded
 

@@ -12,14 +12,13 @@ from detassign.anchors.sizes import (
     ShapesLike,
     Summary,
     as_array,
-    check_count,
-    check_number,
     checked_sizes,
     deal,
     flatten,
     nest,
     summarise,
 )
+from detassign.structures.checks import check_count, check_number
 
 _LEAST_SIDE = 2.0
 _STARTS = 30

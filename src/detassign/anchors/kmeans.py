@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detassign.anchors.sizes import Array, Shapes, Summary, check_count, checked_sizes, deal, summarise
+from detassign.anchors.sizes import Array, Shapes, Summary, checked_sizes, deal, summarise
+from detassign.structures.checks import check_count
 
 _MOST_STEPS = 300
 _SETTLED = 1e-5  # A smaller change of the mean distance ends a run.

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from detassign.anchors.sizes import check_count
-from detassign.structures.checks import FLOATS, INTEGERS, check_tensor, positive_pair
+from detassign.structures.checks import FLOATS, INTEGERS, check_count, check_tensor, positive_pair
 from detassign.structures.layout import send
 
 

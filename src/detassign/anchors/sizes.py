@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate
-from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
+
+from detassign.structures.checks import check_number
 
 Array = NDArray[np.floating[Any]]
 Shapes = list[list[tuple[float, float]]]  # For each level, each anchor's (width, height): the `shapes` of a `Grid`.
@@ -105,16 +106,6 @@ def summarise(sizes: Array) -> Summary:
         means = np.stack([np.bincount(cell, counts * side)[filled] / weights for side in points.T], 1)
         width *= max(1.1, math.sqrt(len(means) / _MOST_POINTS))
     return Summary(np.ascontiguousarray(means.T, dtype=np.float32), weights / weights.sum())
-
-
-def check_number(name: str, value: float, above: float) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float | Real) or not above < value < math.inf:
-        raise ValueError(f"{name} is {value!r}; expected a number above {above}")
-
-
-def check_count(name: str, value: int, low: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | Integral) or value < low:
-        raise ValueError(f"{name} is {value!r}; expected a whole number, at least {low}")
 
 
 def _check_sides(name: str, sides: Array, positive: bool = False) -> None:

@@ -15,6 +15,7 @@ from detassign.audit.trial import Stage, Trial, stages_of
 from detassign.audit.wording import percent
 from detassign.datasets.collector import Progress
 from detassign.rules.ensure_positives import EnsurePositives
+from detassign.rules.presets import PRESETS
 
 _LARGER = (1.5, 2)
 _FINE_STRIDE = 4
@@ -126,7 +127,7 @@ def _changes(trial: Trial) -> Iterator[_Change]:
 
     yield _Change(
         "with EnsurePositives",
-        "da.EnsurePositives(rule)",
+        f"--method {method.name}+ensure" if method.name in PRESETS else "da.EnsurePositives(rule)",
         lambda: (placed, replace(method, rule=EnsurePositives(method.rule))),
     )
     for name in _OTHER_METHODS:

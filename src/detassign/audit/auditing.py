@@ -8,7 +8,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
-from detassign.anchors.sizes import check_count
 from detassign.audit.advice import advise
 from detassign.audit.checkpoint import Checkpoint
 from detassign.audit.methods import Method
@@ -20,6 +19,7 @@ from detassign.datasets.collector import Progress
 from detassign.datasets.dataset import Dataset
 from detassign.datasets.reading import read_dataset
 from detassign.rules.base import Rule
+from detassign.structures.checks import check_count
 
 MethodLike = str | Rule | Method
 Assumed = Literal["start", "end", "both"]

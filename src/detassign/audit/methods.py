@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from detassign.anchors.sizes import Shapes, check_number
+from detassign.anchors.sizes import Shapes
 from detassign.rules.base import Rule
 from detassign.rules.hungarian import Hungarian
 from detassign.rules.presets import PRESETS, find_preset, get
 from detassign.rules.presets.preset import ULTRALYTICS
+from detassign.structures.checks import check_number
 from detassign.structures.grid import Grid
 
 GridMaker = Callable[[Sequence[int]], Grid]

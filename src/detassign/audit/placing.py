@@ -6,8 +6,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from detassign.anchors.sizes import check_count, check_number
 from detassign.datasets.dataset import Dataset
+from detassign.structures.checks import check_count, check_number
 
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]

@@ -82,7 +82,7 @@ class Trial:
         self._labels, self._classes = placed.labels, 1
         if self.core.reads_predictions and checkpoint is not None:
             method = checkpoint.fitted(method)
-            self._predictor = Network(checkpoint, placed, one_to_one="one2one" in method.name)
+            self._predictor = Network(checkpoint, placed, one_to_one=method.rule.core(None).is_one_to_one)
             self._labels = checkpoint.columns[placed.labels]
         elif self.core.reads_predictions:
             classes = len(placed.dataset.class_names)

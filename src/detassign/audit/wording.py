@@ -5,8 +5,6 @@ from detassign.audit.placing import Scaling
 ASSUMED = {
     "start": "stand-ins for an untrained head, which predicts its biases",
     "end": "stand-ins for a trained head, whose priors each fit a nearby object",
-    "weights": "the predictions of the checkpoint",
-    "none": "the rule reads no predictions",
 }
 
 

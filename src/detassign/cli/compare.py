@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 from rich.table import Column
 
-from detassign.anchors.sizes import check_count
 from detassign.audit.auditing import named_apart
 from detassign.audit.wording import counted, percent
 from detassign.cli.options import find_method
 from detassign.cli.terminal import CommandError, plain_table, refusing, results_console, stage_bar, writing
 from detassign.datasets.reading import read_dataset
+from detassign.structures.checks import check_count
 from detassign.text import printable
 from detassign.training.settings import Settings
 

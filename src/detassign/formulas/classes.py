@@ -7,7 +7,7 @@ from typing import NamedTuple
 from detassign.formulas.expression import Value
 from detassign.formulas.ops import log, maximum, sigmoid, softplus, where
 
-_LEAST_LOG = -100.0  # PyTorch's cross-entropy stops here, and the peers call it.
+LEAST_LOG = -100.0  # PyTorch's cross-entropy stops here, and the peers call it.
 
 
 class Chance(NamedTuple):
@@ -23,7 +23,7 @@ class Chance(NamedTuple):
 
     @classmethod
     def of_probability(cls, p: Value) -> Chance:
-        return cls(p, -maximum(log(p), _LEAST_LOG), -maximum(log(1 - p), _LEAST_LOG))
+        return cls(p, -maximum(log(p), LEAST_LOG), -maximum(log(1 - p), LEAST_LOG))
 
 
 def focal(chance: Chance, present: Value, alpha: float, gamma: float) -> Value:
@@ -31,6 +31,11 @@ def focal(chance: Chance, present: Value, alpha: float, gamma: float) -> Value:
     missed = alpha * (1 - chance.p) ** gamma * chance.if_present
     imagined = (1 - alpha) * chance.p**gamma * chance.if_absent
     return (missed if present else imagined) if isinstance(present, bool) else where(present, missed, imagined)
+
+
+def focal_cost(chance: Chance, alpha: float, gamma: float) -> Value:
+    """How much the focal loss rises if the class is present, not absent."""
+    return focal(chance, True, alpha, gamma) - focal(chance, False, alpha, gamma)
 
 
 def quality_focal(chance: Chance, target: Value, gamma: float = 2.0) -> Value:

@@ -54,6 +54,7 @@ class Criterion(nn.Module, Checked):
 
     # The rules that it is made for, and why no others; by default, all that choose positives.
     _rules: ClassVar[tuple[tuple[type[Rule], ...], str] | None] = None
+    _has_objectness: ClassVar[bool] = False
     _on_pairs: ClassVar[bool] = False
     _scanned: ClassVar[tuple[str, ...]] = ("logits",)  # Outputs that its terms read everywhere.
 
@@ -71,7 +72,7 @@ class Criterion(nn.Module, Checked):
 
     def channels(self, num_classes: int) -> Channels:
         """What a head for this criterion outputs at each prior."""
-        return Channels(num_classes, self.coder.channels, 0)
+        return Channels(num_classes, self.coder.channels, int(self._has_objectness))
 
     def scores(self, outputs: HeadOutputs) -> Tensor:
         """`[B, A, C]`: the confidence of each detection, for inference. Its box is `coder.decode`."""
@@ -165,7 +166,8 @@ class Criterion(nn.Module, Checked):
 
     @property
     def _background_column(self) -> int | None:
-        return None
+        """Softmax criteria have the setting `background`."""
+        return {"first": 0, "last": -1}.get(getattr(self, "background", ""))
 
     def _positives(self, assignment: Assignment, per_object: int | None) -> Positives:
         return (Positives.paired if self._on_pairs else Positives.matched)(assignment, per_object)

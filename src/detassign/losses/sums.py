@@ -86,7 +86,7 @@ def corrected_sums(
     term: ClassTerm, logits: Tensor, entries: Places, target: Tensor, weight: Tensor | None = None
 ) -> Tensor:
     """`[B, A]`: everything is background, but for the `entries`, which have a `target` and count `weight` times."""
-    sums, own = class_sums_apart(_background, term, logits, entries)
+    sums, own = class_sums_apart(as_background, term, logits, entries)
     losses = fused(_at_positive, term, own[:, None], target[:, None])
     return sums.index_put_(entries.axes[:2], losses if weight is None else losses * weight, accumulate=True)
 
@@ -114,7 +114,7 @@ def softmax_scores(logits: Tensor, background: str) -> Tensor:
     return scores[..., 1:] if background == "first" else scores[..., :-1]
 
 
-def _background(term: ClassTerm, logit: Value, _: Value) -> Value:
+def as_background(term: ClassTerm, logit: Value, _: Value) -> Value:
     return term.background(logit)
 
 

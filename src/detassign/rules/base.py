@@ -71,6 +71,11 @@ class Rule:
         """The pairs whose predicted boxes the recipe reads, unless it may read any."""
         return None
 
+    @property
+    def is_one_to_one(self) -> bool:
+        """Whether it gives an object one positive by prediction, so that a head learns to need no NMS."""
+        return False
+
     def most_positives(self, layout: Layout) -> int | None:
         """A batch has no more positives than this for each of its objects, if there is such a number."""
         return None

@@ -80,9 +80,7 @@ class BestShape(Rule):
             extra = fit > self.extra_iou
             if self.extra_levels == "best":
                 extra &= pair.level == taken.max(pair.level)
-            taken = home.where(extra | (pair.prior_index == taken.best_prior)).top(
-                sum(pair.layout.shapes_per_cell), by=0.0
-            )
+            taken = home.where(extra | (pair.prior_index == taken.best_prior)).listed(sum(pair.layout.shapes_per_cell))
         if self.share:
             taken.export()
         quality = iou(pair.object, pair.predicted) if self.rescore else None

@@ -94,7 +94,7 @@ class CenterNet(Rule):
         box, cell, radius = self._place(scene.pair)
         peak = in_cell(scene, cell).where((box.width > 0) & (box.height > 0))
         offset = {"x": box.center.x - cell.x, "y": box.center.y - cell.y}
-        peak.top(1, by=0.0).export(span=to_index(radius, 0, 2**30) + 1, w=box.width, h=box.height, **offset)
+        peak.listed(1).export(span=to_index(radius, 0, 2**30) + 1, w=box.width, h=box.height, **offset)
         finish(peak.best_object(last=True))
 
     def peaks(self, scene: Scene) -> None:

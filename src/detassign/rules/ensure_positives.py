@@ -22,6 +22,7 @@ from detassign.structures.shared_priors import PairAssignment
 
 # For each round, in strides: how far to look, and how much chance may add to a distance.
 _ROUNDS = ((1.0, 0.0), (1.5, 0.0), (2.5, 1.5), (3.5, 8.0))
+_HELD_PENALTY = 64.0  # More than two placings within reach can differ, so every free prior comes first.
 _POINT_SCALE = 4.0  # A point suits objects of this many strides.
 
 
@@ -96,7 +97,9 @@ class _Rounds:
             if count > 1:
                 scene.each_object(Write.of("set", wants, missing))
             wanted = near.where((taken == 0) & ((held.owner < 0) | can_spare))
-            bids = wanted.top(count, by=placing - where(held.owner < 0, 0.0, 64.0), limit=wants if count > 1 else None)
+            bids = wanted.top(
+                count, by=placing - where(held.owner < 0, 0.0, _HELD_PENALTY), limit=wants if count > 1 else None
+            )
             bids.write(Write.of("max", taken, keys.pack(bids.value, OBJECT)))
             bids.where(keys.index(taken) == OBJECT).write(*results)
         scene.export_objects(added=cast(gained, torch.int32), outside=outside != 0)

@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 
 from detassign.formulas.boxes import iou
+from detassign.formulas.expression import Value
 from detassign.formulas.ops import minimum
 from detassign.rules.base import Rule
 from detassign.steps.bags import export_bags, list_bags
 from detassign.steps.finish import finish
+from detassign.steps.pairs import Pairs
 from detassign.steps.runner import run
 from detassign.steps.scene import Scene
 from detassign.steps.search import EVERYWHERE, anchors_reaching, centered_in, nearest_cell, predictions_reaching
@@ -17,6 +19,8 @@ from detassign.structures.batch import Batch
 from detassign.structures.entries import ClassEntries
 from detassign.structures.predictions import Predictions
 from detassign.structures.shared_priors import PairAssignment
+
+_NEAR_THE_BEST = 0.6  # A share of the best IoU. It changes the speed, and not the result.
 
 
 class AnchorBags(PairAssignment):
@@ -66,18 +70,23 @@ class FreeAnchor(Rule):
         return False
 
     def recipe(self, scene: Scene) -> None:
-        pair = scene.pair
-        overlap = iou(pair.object, pair.anchor)
-        ranked = anchors_reaching(scene, pair.object).where(overlap > 0)
-        if pair.layout.regular:  # Most bags fill with anchors that are not far behind the best.
-            good = 0.6 * nearest_cell(scene).max(overlap)
-            likely = anchors_reaching(scene, pair.object, good).where((overlap >= good) & (overlap > 0))
-            ranked = likely.then(ranked.where(overlap < good))
-        bag = ranked.then(centered_in(scene, EVERYWHERE).where(overlap <= 0)).top(self.bag_size, by=overlap)
-        bag.top(self.bag_size, by=0.0).export()
+        overlap = iou(scene.pair.object, scene.pair.anchor)
+        bag = _in_falling_tiers(scene, overlap).top(self.bag_size, by=overlap)
+        bag.listed(self.bag_size).export()
         finish(bag.best_object(by=bag.value))
 
     def found(self, scene: Scene) -> None:
         overlap, least = iou(scene.pair.object, scene.pair.predicted), self.iou_threshold
         close = predictions_reaching(scene, least).where(overlap > least)
         export_bags(close, minimum((overlap - least) / (close.max(overlap) - least), 1))
+
+
+def _in_falling_tiers(scene: Scene, overlap: Value) -> Pairs:
+    """All anchors. Most bags fill with those that are not far behind the best, and then need no others."""
+    pair = scene.pair
+    ranked = anchors_reaching(scene, pair.object).where(overlap > 0)
+    if pair.layout.regular:
+        good = _NEAR_THE_BEST * nearest_cell(scene).max(overlap)
+        likely = anchors_reaching(scene, pair.object, good).where((overlap >= good) & (overlap > 0))
+        ranked = likely.then(ranked.where(overlap < good))
+    return ranked.then(centered_in(scene, EVERYWHERE).where(overlap <= 0))

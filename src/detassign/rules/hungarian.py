@@ -10,7 +10,7 @@ from torch import Tensor
 
 from detassign.backends.plan import IMAGE, PRIOR
 from detassign.formulas.boxes import giou
-from detassign.formulas.classes import focal
+from detassign.formulas.classes import focal_cost
 from detassign.formulas.distances import center_size_l1, corner_l1
 from detassign.formulas.expression import constant
 from detassign.rules.base import Rule
@@ -73,11 +73,14 @@ class Hungarian(Rule):
         owner = solve(run(self, batch, "costs")["costs"], batch.objects.image, batch.objects.batch_size)
         return Assignment(run(self, batch.extended(owner=owner), "decide")["matched"], batch.objects)
 
+    @property
+    def is_one_to_one(self) -> bool:
+        return True
+
     def costs(self, scene: Scene) -> None:
         pair = scene.pair
         if self.class_cost == "focal":
-            settings = self.focal_alpha, self.focal_gamma
-            class_cost = focal(pair.chance(), True, *settings) - focal(pair.chance(), False, *settings)
+            class_cost = focal_cost(pair.chance(), self.focal_alpha, self.focal_gamma)
         else:
             class_cost = -pair.score
         l1 = center_size_l1 if self.l1_format == "cxcywh" else corner_l1

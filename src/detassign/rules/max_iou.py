@@ -14,6 +14,8 @@ from detassign.steps.pairs import Pairs
 from detassign.steps.scene import Scene
 from detassign.steps.search import anchors_reaching, nearest_cell, touching
 
+_FIRST_CLAIM = 2  # Above any IoU.
+
 
 @dataclass(frozen=True)
 class MaxIoU(AnchorRule):
@@ -89,8 +91,8 @@ class MaxIoU(AnchorRule):
         reached = from_iou(where(may_force, minimum(top.best, lowest), lowest))
         if self.low_quality != "own_best":
             # A claim outranks every IoU, and a later claim an earlier one.
-            best = reached.best_object(by=where(may_force & is_best, pair.object_index + 2, overlap))
-            return best, best.value > 1.5
+            best = reached.best_object(by=where(may_force & is_best, pair.object_index + _FIRST_CLAIM, overlap))
+            return best, best.value >= _FIRST_CLAIM
 
         forced = from_iou(top.best).where(may_force).covers_prior()
         neighbours = touching(scene, pair.anchor).where(forced).where(overlap < lowest)

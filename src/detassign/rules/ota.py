@@ -8,7 +8,7 @@ from torch import Tensor
 
 from detassign.backends.plan import SLOT
 from detassign.formulas.boxes import depth, iou
-from detassign.formulas.classes import focal
+from detassign.formulas.classes import focal_cost
 from detassign.formulas.expression import cast
 from detassign.formulas.ops import floor, log, maximum
 from detassign.rules.base import MAX_TOPK, Rule
@@ -82,9 +82,7 @@ class OTA(Rule):
         pair = scene.pair
         overlap, chance = iou(pair.object, pair.predicted), pair.chance()
         # Less the background's cost, which leaves one class of the sum.
-        cost = focal(chance, True, self.focal_alpha, self.focal_gamma) - focal(
-            chance, False, self.focal_alpha, self.focal_gamma
-        )
+        cost = focal_cost(chance, self.focal_alpha, self.focal_gamma)
         cost -= self.iou_weight * log(maximum(overlap, _LEAST_IOU))
         candidates = near_center(scene, self.center_radius).where(depth(pair.center, pair.object) > _LEAST_DEPTH)
 

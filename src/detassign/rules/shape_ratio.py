@@ -60,7 +60,7 @@ class ShapeRatio(Rule):
         if pair.has_predicted or self.conflict == "max":
             quality = maximum(ciou(pair.predicted, pair.object), 0)
             taken = taken.where(finite(quality))
-        listed = taken.top(5 * sum(pair.layout.shapes_per_cell), by=0.0)
+        listed = taken.listed(5 * sum(pair.layout.shapes_per_cell))
         listed.export()
         finish(taken.best_object(by=order if self.conflict == "last" else quality, last=True), quality)
 

@@ -58,6 +58,10 @@ class TaskAligned(WarmsUp):
         self._check_number("alpha", "beta")
         self._check_number("enlarge_below", "enlarge_to", optional=True)
 
+    @property
+    def is_one_to_one(self) -> bool:
+        return 1 in (self.topk, self.final_topk)
+
     def most_positives(self, layout: Layout) -> int | None:
         return min(self.topk, self.final_topk or self.topk)
 

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from detassign.formulas.boxes import Box, iou
-from detassign.sampling.quotas import check_assignment, check_number, check_quotas, check_size, multiple, quotas
+from detassign.sampling.quotas import check_assignment, check_quotas, check_size, multiple, quotas
 from detassign.sampling.ranking import count, highest
 from detassign.sampling.result import SampledAssignment
 from detassign.structures.assignment import IGNORED, Assignment
-from detassign.structures.checks import FLOATS, check_tensor
+from detassign.structures.checks import FLOATS, check_number, check_tensor
 from detassign.structures.grid import Grid
 from detassign.structures.priors import Priors
 

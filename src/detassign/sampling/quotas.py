@@ -1,12 +1,12 @@
 """How many priors to keep, and checks of the settings that say so."""
 
-import math
-from numbers import Integral, Real
+from numbers import Integral
 
 import torch
 from torch import Tensor
 
 from detassign.structures.assignment import Assignment
+from detassign.structures.checks import check_number
 
 
 def quotas(available: Tensor, size: int, positive_fraction: float, negatives_per_positive: float | None) -> Tensor:
@@ -34,12 +34,6 @@ def check_quotas(size: int, positive_fraction: float, negatives_per_positive: fl
 def check_size(size: int) -> None:
     if isinstance(size, bool) or not isinstance(size, int | Integral) or size < 1:
         raise ValueError(f"size is {size!r}; expected a whole number, at least 1")
-
-
-def check_number(name: str, value: float, high: float = math.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float | Real) or not 0 <= value <= min(high, 1e30):
-        expected = f"a number from 0 to {high}" if high < math.inf else "a finite number, at least 0"
-        raise ValueError(f"{name} is {value!r}; expected {expected}")
 
 
 def check_assignment(assignment: Assignment) -> None:

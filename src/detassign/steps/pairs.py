@@ -95,6 +95,10 @@ class Pairs(Foldable):
         slots = Slots(constant(groups * k), active, maximum(keys.index(key), 0))
         return Ranked(self.scene, slots, table, table[OBJECT, row + (wanted - 1)])
 
+    def listed(self, most: int) -> Ranked:
+        """Each object's first `most` pairs, in the order of their priors."""
+        return self.top(most, by=0.0)
+
     def _most_pairs(self) -> int:
         sources = [search.source for search in self.searches]
         return sum(source.count.detail if isinstance(source, Slots) else 1 << keys.INDEX_BITS for source in sources)

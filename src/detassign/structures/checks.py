@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import torch
@@ -54,3 +55,16 @@ def widened(tensor: Tensor) -> Tensor:
 def box_width(boxes: object) -> int:
     """The last axis that a tensor of boxes should have: 5 if they are rotated, else 4."""
     return 5 if isinstance(boxes, Tensor) and boxes.ndim and boxes.shape[-1] == 5 else 4
+
+
+def check_number(name: str, value: float, above: float | None = None, high: float = math.inf) -> None:
+    """It must be finite, `above` that or else at least 0, and at most `high`."""
+    is_number = isinstance(value, int | float | Real) and not isinstance(value, bool)
+    if not (is_number and (value >= 0 if above is None else value > above) and value <= min(high, 1e30)):
+        bounded = f"a number from 0 to {high}" if high < math.inf else "a finite number, at least 0"
+        raise ValueError(f"{name} is {value!r}; expected {bounded if above is None else f'a number above {above}'}")
+
+
+def check_count(name: str, value: int, low: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | Integral) or value < low:
+        raise ValueError(f"{name} is {value!r}; expected a whole number, at least {low}")

@@ -17,9 +17,10 @@ from detassign.training import page
 from detassign.training.data import Images
 from detassign.training.detector import load_backbone
 from detassign.training.folder import PAGE, RESULTS, Folder
+from detassign.training.parts import check_detects, parts_of
 from detassign.training.processes import Process
 from detassign.training.results import Outcome, verdicts
-from detassign.training.run import Run, check_detects, parts_of
+from detassign.training.run import Run
 from detassign.training.scoring import METRICS, suppression
 from detassign.training.settings import Settings
 
@@ -91,10 +92,11 @@ class Comparison:
             if method.rule.core(self.settings.epochs - 1) is not method.rule.core(None):
                 raise ValueError(f"its warm-up would last all {self.settings.epochs} epochs: raise --epochs")
         strides = ", ".join(f"{max(level.stride):.0f}" for level in grid.levels)
+        kind = "anchors" if grid.layout.has_boxes else "points"
         layout = hashlib.sha256(repr((grid.levels, grid.offset)).encode()).hexdigest()[:6]
         return {
             "rule": repr(criterion.assigner),
-            "priors": f"{len(grid):,} {'anchors' if grid.layout.has_boxes else 'points'} at strides {strides} (layout {layout})",
+            "priors": f"{len(grid):,} {kind} at strides {strides} (layout {layout})",
             "loss": str(self.settings.loss or method.loss),
             "coder": repr(criterion.coder),
             "suppression": suppression(criterion),

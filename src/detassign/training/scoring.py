@@ -14,7 +14,6 @@ from detassign.datasets.dataset import Dataset
 from detassign.losses.criterion import Criterion
 from detassign.losses.outputs import HeadOutputs
 from detassign.rules.centernet import CenterNet
-from detassign.rules.task_aligned import TaskAligned
 from detassign.structures.grid import Grid
 
 METRICS = ("AP", "AP50", "AP75", "APs", "APm", "APl")  # The first six of COCO's summary.
@@ -24,7 +23,7 @@ _CANDIDATES, _DETECTIONS, _LEAST_SCORE, _NMS_IOU = 10_000, 100, 0.001, 0.6
 def suppression(criterion: Criterion) -> str:
     """How duplicates are removed."""
     rule = criterion.assigner.core(None)
-    if isinstance(rule, TaskAligned) and 1 in (rule.topk, rule.final_topk):
+    if rule.is_one_to_one:
         return "none"
     return "peaks" if isinstance(rule, CenterNet) else "NMS"
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from detassign.anchors.sizes import check_count, check_number
+from detassign.structures.checks import check_count, check_number
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from detassign.formulas.classes import LEAST_LOG
 from detassign.formulas.expression import Value
 from detassign.formulas.ops import log, maximum, sigmoid
 from detassign.losses.box_terms import BoxTerm, GIoU, SmoothL1
 from detassign.losses.class_terms import QualityFocal
 from detassign.losses.criterion import Criterion
 from detassign.losses.decoding import decode
-from detassign.losses.outputs import Channels
 from detassign.losses.positives import trained_on
 from detassign.losses.reading import Places, class_sums_apart
 from detassign.losses.step import Step
+from detassign.losses.sums import as_background
 from detassign.rules.autoassign import AutoAssign, WeightedBags, per_bag
 from detassign.rules.freeanchor import AnchorBags, FreeAnchor
 from detassign.structures.checks import widened
@@ -23,7 +24,6 @@ from detassign.structures.predictions import Predictions
 
 _GIOU = GIoU()
 _TINY = 1e-12
-_LARGEST_LOG = 100.0  # PyTorch's cross-entropy stops here, and the peers call it.
 
 
 @dataclass(eq=False, kw_only=True)
@@ -44,9 +44,7 @@ class AutoAssignLoss(Criterion):
 
     _rules = (AutoAssign,), "it needs that rule's weights"
     _on_pairs = True
-
-    def channels(self, num_classes: int) -> Channels:
-        return Channels(num_classes, self.coder.channels, 1)
+    _has_objectness = True
 
     def _terms(self, step: Step) -> dict[str, Tensor]:
         rule, bags, objects = self.assigner, step.assignment, step.assignment.objects
@@ -114,7 +112,7 @@ def _surprise(probability: Tensor) -> Tensor:
     """`-ln`, up to its limit. It has no gradient where `1 / probability` could overflow under a gradient scaler."""
     reached, steep = probability < 1e-37, probability < 1e-25
     probability = torch.where(steep, probability.detach(), probability)
-    return torch.where(reached, _LARGEST_LOG, -torch.where(reached, 1, probability).log())
+    return torch.where(reached, -LEAST_LOG, -torch.where(reached, 1, probability).log())
 
 
 def _negatives_and_scores(
@@ -130,7 +128,7 @@ def _negatives_and_scores(
     entries = Places((flat // (priors * classes), flat // classes % priors, flat % classes))
     weight = weights.value.new_ones(len(flat)).scatter_(0, entry[:listed], weights.value)
     if factor is None:
-        sums, logit = class_sums_apart(_of_logit, QualityFocal(gamma), step.logits, entries)
+        sums, logit = class_sums_apart(as_background, QualityFocal(gamma), step.logits, entries)
     else:
         sums, logit = class_sums_apart(_focal, gamma, step.logits, entries, factor)
         weight = weight * factor[entries.axes[:2]].to(sums.dtype)
@@ -141,7 +139,3 @@ def _negatives_and_scores(
 def _focal(gamma: float, logit: Value, factor: Value) -> Value:
     score = sigmoid(logit) * factor
     return -(score**gamma) * log(maximum(1 - factor + sigmoid(-logit) * factor, 1e-37))
-
-
-def _of_logit(term: QualityFocal, logit: Value, _: Value) -> Value:
-    return term.background(logit)

@@ -10,7 +10,7 @@ from detassign.losses.box_terms import BoxTerm
 from detassign.losses.class_terms import BCE
 from detassign.losses.coders import AnchorOffsets, CellOffsets
 from detassign.losses.criterion import Criterion
-from detassign.losses.outputs import Channels, HeadOutputs
+from detassign.losses.outputs import HeadOutputs
 from detassign.losses.positives import trained_on
 from detassign.losses.reading import take
 from detassign.losses.step import Step
@@ -34,9 +34,7 @@ class _SquaredObjectness(Criterion):
     class_weight: float = 1.0
 
     _scanned = ("objectness",)
-
-    def channels(self, num_classes: int) -> Channels:
-        return Channels(num_classes, self.coder.channels, 1)
+    _has_objectness = True
 
     def _objectness(self, step: Step, confidence: Tensor) -> Tensor:
         assignment, outputs = step.assignment, step.objectness.detach()
@@ -138,9 +136,7 @@ class YOLOv3Loss(Criterion):
 
     _rules = (BestShape,), _IN_HOME_CELL
     _on_pairs, _scanned = True, ("objectness",)
-
-    def channels(self, num_classes: int) -> Channels:
-        return Channels(num_classes, self.coder.channels, 1)
+    _has_objectness = True
 
     def _terms(self, step: Step) -> dict[str, Tensor]:
         positives, assignment, shown = step.positives, step.assignment, step.shown()

@@ -9,7 +9,6 @@ from detassign.losses.box_terms import L1, BoxTerm, CIoU, IoU
 from detassign.losses.class_terms import BCE, ClassTerm
 from detassign.losses.criteria.two_heads import TwoHeads
 from detassign.losses.criterion import Criterion
-from detassign.losses.outputs import Channels
 from detassign.losses.positives import trained_on
 from detassign.losses.reading import Places, class_sums_apart
 from detassign.losses.step import Step
@@ -37,9 +36,7 @@ class YOLOXLoss(Criterion):
     l1_weight: float = 0.0
 
     _scanned = ("objectness",)
-
-    def channels(self, num_classes: int) -> Channels:
-        return Channels(num_classes, self.coder.channels, 1)
+    _has_objectness = True
 
     def _terms(self, step: Step) -> dict[str, Tensor]:
         assignment = step.assignment
@@ -79,9 +76,7 @@ class YOLOv5Loss(TwoHeads):
 
     _rules = (ShapeRatio, YOLOv7, BestShape), "its boxes reach one cell from their prior, and four times its anchor"
     _on_pairs, _scanned, _second_follows_first = True, ("objectness",), True
-
-    def channels(self, num_classes: int) -> Channels:
-        return Channels(num_classes, self.coder.channels, 1)
+    _has_objectness = True
 
     def _terms(self, step: Step) -> dict[str, Tensor]:
         positives, counts, classes = step.positives, step.priors.counts, step.logits.shape[2]

@@ -53,10 +53,6 @@ class SampledLoss(Criterion):
         assert outputs.logits is not None
         return softmax_scores(outputs.logits, self.background)
 
-    @property
-    def _background_column(self) -> int | None:
-        return None if self.background is None else 0 if self.background == "first" else -1
-
     def _last_axes(self, outputs: HeadOutputs) -> tuple[tuple[int | str, ...], ...]:
         if (
             self.background is None

@@ -48,10 +48,6 @@ class SetPredictionLoss(Criterion):
         assert outputs.logits is not None
         return super().scores(outputs) if self.background is None else softmax_scores(outputs.logits, self.background)
 
-    @property
-    def _background_column(self) -> int | None:
-        return None if self.background is None else 0 if self.background == "first" else -1
-
     def _terms(self, step: Step) -> dict[str, Tensor]:
         assignment, positives = step.assignment, step.positives
         count = self._averaged(positives.weight.sum())[0].clamp(min=1)
