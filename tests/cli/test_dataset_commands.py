@@ -1,5 +1,6 @@
 """`audit`, `show` and `anchors`."""
 
+import errno
 import json
 import re
 import sys
@@ -137,3 +138,29 @@ def test_anchors_can_be_pasted_and_give_the_recall_printed(capsys, tmp_path):
     before, after = (float(cell[:-1]) for cell in cells(out, "best possible recall"))
     assert before < after
     assert after == round(100 * da.anchor_fit(da.object_sizes(dataset.boxes) / 2, shapes).best_possible_recall, 1)
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")], ids=repr)
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(["audit", *QUICK, option, "kept.png"] for option in ("--json", "--csv", "--html")),
+        ["show", *SMALL, "--output", "kept.png"],
+        ["demo", "--method", "atss", "--output", "kept.png"],
+    ],
+    ids=lambda command: command[0] + command[-2],
+)
+def test_ctrl_c_or_a_full_disk_while_writing_keeps_the_old_file(command, fault, tmp_path, monkeypatch, capsys):
+    def fail(*_):
+        raise fault
+
+    (tmp_path / "kept.png").write_text("old")
+    monkeypatch.setattr("pathlib.Path.replace", fail)
+    if isinstance(fault, OSError):
+        assert main(command) == 2
+        assert "cannot write kept.png: No space left" in capsys.readouterr().err
+    else:
+        with pytest.raises(SystemExit, match="130"):
+            main(command)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["kept.png", "set.json"]
+    assert (tmp_path / "kept.png").read_text() == "old"

@@ -1,6 +1,38 @@
 """Trains a patched model beside the stock one."""
 
+import math
+
+import pytest
 import torch
+
+import detassign as da
+
+# Boxes that break some host's own assigner. The last two are wrong, and the others only odd.
+_BREAKING = {
+    "outside": [900, 900, 950, 950],
+    "between points": [37, 37, 41, 41],
+    "thin": [2, 37, 78, 38],
+    "reaching outside": [-100, -100, 60, 60],
+    "no area": [30, 30, 30, 50],
+    "swapped": [50, 30, 30, 50],
+    "NaN": [30, math.nan, 50, 50],
+}
+each_breaking_box = pytest.mark.parametrize("kind", _BREAKING)
+
+
+def assert_copes(kind, losses_with, refusal=da.LabelError):
+    """`losses_with(box)` gives the loss terms, with `box` as the batch's first object."""
+    box = torch.tensor(_BREAKING[kind], dtype=torch.float32)
+    with da.backend("reference"):
+        if kind in ("swapped", "NaN"):
+            with pytest.raises(refusal, match=r"image 0, object 0|index 0"):
+                losses_with(box)
+        else:
+            assert all(math.isfinite(value) for value in losses_with(box))
+
+
+def as_center_and_size(box):
+    return torch.cat([(box[:2] + box[2:]) / 2, box[2:] - box[:2]])
 
 
 def random_boxes(count, height, width, generator):

@@ -15,7 +15,7 @@ from torch import nn
 
 import detassign as da
 from detassign.integrations.models import UnsupportedError
-from tests.integrations.side_by_side import assert_same_training, random_boxes
+from tests.integrations.side_by_side import assert_copes, assert_same_training, each_breaking_box, random_boxes
 
 pytest.importorskip("mmdet")
 sys.modules.setdefault("mmcv._ext", mock.MagicMock())  # mmcv-lite lacks it.
@@ -402,3 +402,14 @@ def test_the_guides_configs_train_under_a_runner(tmp_path, capsys, monkeypatch):
         merged.merge_from_dict({"model": Config.fromstring(block, ".py").model})
         assert isinstance(build(merged.model).bbox_head.assigner.choice.rule, kind)
     exec(script, {"model": build("retinanet")})
+
+
+@pytest.mark.parametrize("name", ["retinanet", "atss", "fcos", "yolox", "rtmdet"])
+@each_breaking_box
+def test_boxes_that_break_peers(name, kind):
+    def losses_with(box):
+        images, samples = batch()
+        samples[0].gt_instances.bboxes[0] = box
+        return losses(patch(build(name)), (images, samples)).values()
+
+    assert_copes(kind, losses_with)

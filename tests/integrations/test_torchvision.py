@@ -10,7 +10,7 @@ from torch import nn
 
 import detassign as da
 from detassign.integrations.models import UnsupportedError
-from tests.integrations.side_by_side import assert_same_training, random_boxes
+from tests.integrations.side_by_side import assert_copes, assert_same_training, each_breaking_box, random_boxes
 
 pytest.importorskip("torchvision")
 
@@ -381,3 +381,20 @@ def test_a_refused_rule_leaves_the_earlier_patch():
     with pytest.raises(UnsupportedError):
         patch(model, "autoassign")
     assert losses(model) == wanted
+
+
+@each_family
+@each_breaking_box
+def test_boxes_that_break_peers(make, kind):
+    def losses_with(box):
+        images, targets = batch()
+        targets[0]["boxes"][0] = box
+        return losses(patch(make()), (images, targets)).values()
+
+    if make is ssd:  # Its `forward`, with the host's own check, is replaced.
+        assert_copes(kind, losses_with)
+    elif kind == "no area":  # The host refuses it before any assignment, as it does swapped corners.
+        with pytest.raises(AssertionError, match="positive height and width"):
+            assert_copes(kind, losses_with)
+    else:
+        assert_copes(kind, losses_with, AssertionError if kind == "swapped" else da.LabelError)

@@ -19,6 +19,7 @@ from ultralytics.utils.tal import TaskAlignedAssigner
 import detassign as da
 from detassign.integrations.ultralytics import lost_objects, patch, set_epoch, unpatch, versions
 from detassign.recipes import finish, inside, probiou
+from tests.integrations.side_by_side import as_center_and_size, assert_copes, each_breaking_box
 
 CLASSES = 3
 HEADS = {
@@ -486,3 +487,14 @@ def test_a_missing_host_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "ultralytics", None)
     with pytest.raises(ImportError, match=r"pip install .*detassign\[ultralytics\]"):
         versions.check_host()
+
+
+@pytest.mark.parametrize("head", ["detect", "end2end", "segment"])
+@each_breaking_box
+def test_boxes_that_break_peers(head, kind):
+    def losses_with(box):
+        batch = make_batch(size=(96, 96))
+        batch["bboxes"][0] = as_center_and_size(box) / 96
+        return patch(tiny(head)).loss(batch)[0].tolist()
+
+    assert_copes(kind, losses_with)

@@ -12,7 +12,13 @@ from torch import nn
 
 import detassign as da
 from detassign.integrations.models import UnsupportedError
-from tests.integrations.side_by_side import assert_same_training, random_boxes
+from tests.integrations.side_by_side import (
+    as_center_and_size,
+    assert_copes,
+    assert_same_training,
+    each_breaking_box,
+    random_boxes,
+)
 
 pytest.importorskip("yolox")
 
@@ -168,3 +174,13 @@ def test_other_heads_and_unfit_rules_are_refused(stock):
         patch(nn.Linear(1, 1))
     with pytest.raises(UnsupportedError, match="needs anchor boxes"):
         patch(stock, "retinanet")
+
+
+@each_breaking_box
+def test_boxes_that_break_peers(stock, kind):
+    def losses_with(box):
+        images, labels = batch()
+        labels[0, 0, 1:] = as_center_and_size(box)
+        return losses(patch(stock), (images, labels)).values()
+
+    assert_copes(kind, losses_with)
