@@ -61,7 +61,7 @@ class Detector(nn.Module):
 
         # YOLOv1 has one set of class scores for a cell.
         self.per_cell = isinstance(criterion, losses.YOLOv1Loss)
-        classes_start, objectness_start = _first_scores(criterion)
+        classes_start, objectness_start = _first_scores(criterion, len(grid) * classes)
         self.gains = nn.Buffer(_gains(criterion), persistent=False)
         self.class_outputs, self.box_outputs = nn.ModuleList(), nn.ModuleList()
         for level, boxes in zip(
@@ -117,10 +117,13 @@ def _rows(maps: Tensor, width: int) -> Tensor:
     return maps.permute(0, 2, 3, 1).reshape(len(maps), -1, width)
 
 
-def _first_scores(criterion: Criterion) -> tuple[float, float]:
+def _first_scores(criterion: Criterion, entries: int) -> tuple[float, float]:
     """The biases of the classes and of the branch. Whichever learns the background starts low."""
     if isinstance(criterion, losses.YOLOv1Loss):  # Its outputs are the scores themselves.
         return 0.0, 0.0
+    if isinstance(criterion, losses.TaskAlignedLoss):
+        # Nothing damps its background. From a higher start, every feature would learn only to lower the scores.
+        return -math.log(entries), 0.0
     by_objectness = losses.YOLOv2Loss | losses.YOLOv3Loss | losses.YOLOv5Loss | losses.YOLOXLoss
     return (0.0, _RARE) if isinstance(criterion, by_objectness) else (_RARE, 0.0)
 
