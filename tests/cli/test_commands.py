@@ -12,14 +12,8 @@ from detassign.rules.presets import PRESETS
 
 
 @pytest.fixture(autouse=True)
-def piped_in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "80")
-    for name in ("FORCE_COLOR", "TTY_COMPATIBLE"):
-        monkeypatch.delenv(name, raising=False)
+def timed_once(piped, monkeypatch):
     monkeypatch.setattr("detassign.demo.trials.TIMED_CALLS", 1)
-    with da.backend("reference"):  # Nothing to compile.
-        yield
 
 
 def rows_by_method(text):

@@ -20,14 +20,8 @@ QUICK = [*SMALL, "--advice-images", "0"]
 
 
 @pytest.fixture(autouse=True)
-def beside_a_small_set(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "80")
-    for name in ("FORCE_COLOR", "TTY_COMPATIBLE"):
-        monkeypatch.delenv(name, raising=False)
+def beside_a_small_set(piped, tmp_path):
     write_coco(tmp_path / "set.json", [[PLAIN], [PLAIN, BETWEEN_POINTS], [], [PLAIN]])
-    with da.backend("reference"):
-        yield
 
 
 def cells(text, label):

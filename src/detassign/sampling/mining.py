@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from detassign.formulas.boxes import Box, iou
-from detassign.sampling.quotas import check_assignment, check_quotas, check_size, multiple, quotas
+from detassign.sampling.quotas import check_assignment, check_quotas, multiple, quotas
 from detassign.sampling.ranking import count, highest
 from detassign.sampling.result import SampledAssignment
 from detassign.structures.assignment import IGNORED, Assignment
-from detassign.structures.checks import FLOATS, check_number, check_tensor
+from detassign.structures.checks import FLOATS, check_count, check_number, check_tensor
 from detassign.structures.grid import Grid
 from detassign.structures.priors import Priors
 
@@ -65,7 +65,7 @@ def ohem_joint(
     compiled graph; `None` skips it. Memory is linear in the priors: no matrix of IoUs is built.
     """
     loss = _checked(assignment, loss).reshape(1, -1)
-    check_size(size)
+    check_count("size", size)
     boxes = None if nms_iou is None else _prior_boxes(priors, assignment)
     candidates = (assignment.matched != IGNORED).reshape(1, -1)
     if boxes is None or nms_iou is None:

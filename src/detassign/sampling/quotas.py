@@ -1,12 +1,10 @@
 """How many priors to keep, and checks of the settings that say so."""
 
-from numbers import Integral
-
 import torch
 from torch import Tensor
 
 from detassign.structures.assignment import Assignment
-from detassign.structures.checks import check_number
+from detassign.structures.checks import check_count, check_number
 
 
 def quotas(available: Tensor, size: int, positive_fraction: float, negatives_per_positive: float | None) -> Tensor:
@@ -25,15 +23,10 @@ def multiple(counts: Tensor, factor: float, at_most: Tensor) -> Tensor:
 
 
 def check_quotas(size: int, positive_fraction: float, negatives_per_positive: float | None) -> None:
-    check_size(size)
+    check_count("size", size)
     check_number("positive_fraction", positive_fraction, high=1)
     if negatives_per_positive is not None:
         check_number("max_negatives_per_positive", negatives_per_positive)
-
-
-def check_size(size: int) -> None:
-    if isinstance(size, bool) or not isinstance(size, int | Integral) or size < 1:
-        raise ValueError(f"size is {size!r}; expected a whole number, at least 1")
 
 
 def check_assignment(assignment: Assignment) -> None:

@@ -47,7 +47,10 @@ class Comparison:
     def complete(self, methods: Sequence[Method], seeds: int) -> list[Outcome]:
         parts = {method.name: self._describe(method) for method in methods}
         runs = [(method, seed) for seed in range(seeds) for method in methods]
-        histories = {(m.name, seed): self.process.from_first(partial(self._history, m, seed)) for m, seed in runs}
+        histories = {
+            (m.name, seed): self.process.from_first(partial(self._history, m.name, seed, parts[m.name]))
+            for m, seed in runs
+        }
         pending = [(method, seed) for method, seed in runs if len(histories[method.name, seed]) < self.settings.epochs]
         for method in {method.name: method for method, _ in pending}.values():
             self.progress(f"Compiling {method.name}", 0, 1)
@@ -58,7 +61,9 @@ class Comparison:
             self.process.from_first(self._read_scored_images)
         for number, (method, seed) in enumerate(pending, 1):
             with _naming(method):
-                histories[method.name, seed] = self._train(method, seed, f"run {number} of {len(pending)}")
+                histories[method.name, seed] = self._train(
+                    method, seed, parts[method.name], f"run {number} of {len(pending)}"
+                )
         return [Outcome(name, own, [histories[name, seed] for seed in range(seeds)]) for name, own in parts.items()]
 
     def write(self, outcomes: Sequence[Outcome], title: str) -> None:
@@ -108,11 +113,8 @@ class Comparison:
             self.progress("Checking images", done, len(self.images.score))
             self.images[image, None]
 
-    def _state(self, method: Method, seed: int) -> dict[str, Any] | None:
-        return self.folder().load(method.name, seed, self._describe(method))
-
-    def _history(self, method: Method, seed: int) -> list[dict[str, Any]]:
-        state = self._state(method, seed)
+    def _history(self, name: str, seed: int, parts: dict[str, str]) -> list[dict[str, Any]]:
+        state = self.folder().load(name, seed, parts)
         return state["history"] if state else []
 
     def _new_run(self, method: Method, seed: int) -> Run:
@@ -121,14 +123,14 @@ class Comparison:
             torch.manual_seed(seed)
         return Run(method, seed, self.images, self._backbone(), self.settings, self.process, self.workers)
 
-    def _train(self, method: Method, seed: int, place: str) -> list[dict[str, Any]]:
+    def _train(self, method: Method, seed: int, parts: dict[str, str], place: str) -> list[dict[str, Any]]:
         run, epochs, steps = self._new_run(method, seed), self.settings.epochs, self.images.steps(self.settings.batch)
-        if state := self.process.from_first(partial(self._state, method, seed)):
+        if state := self.process.from_first(lambda: self.folder().load(method.name, seed, parts)):
             run.resume(state)
         done = count(len(run.history) * steps + 1)
         while len(run.history) < epochs:
             run.train_epoch(lambda: self.progress(f"{method.name}, seed {seed} ({place})", next(done), epochs * steps))
-            self.process.from_first(lambda: self.folder().save(method.name, seed, self._describe(method), run.state()))
+            self.process.from_first(lambda: self.folder().save(method.name, seed, parts, run.state()))
         return run.history
 
 

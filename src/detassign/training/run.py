@@ -18,7 +18,7 @@ from detassign.structures.grid import Grid
 from detassign.structures.objects import Objects
 from detassign.training.data import Images, joined
 from detassign.training.detector import Detector
-from detassign.training.parts import check_detects, parts_of
+from detassign.training.parts import parts_of
 from detassign.training.processes import Process
 from detassign.training.scoring import average_precision, detect
 from detassign.training.settings import Settings
@@ -54,7 +54,6 @@ class Run:
         self.seed, self.images, self.settings, self.process, self.workers = seed, images, settings, process, workers
         classes, device = len(images.dataset.class_names), process.device
         grid, criterion = parts_of(method, settings.loss, images.canvas, classes)
-        check_detects(criterion)
         torch.manual_seed(seed)
         detector = Detector(copy.deepcopy(backbone), grid, criterion, classes, settings.freeze)
         self.model = Trainee(detector, grid, criterion).to(device)
