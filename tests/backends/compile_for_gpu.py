@@ -15,7 +15,7 @@ import detassign as da
 from detassign import backends
 from detassign.backends.dense import reference as dense_reference
 from detassign.backends.dense import triton as dense_triton
-from detassign.backends.triton.program import GPU_BLOCKS, OPTIONS, Kernels
+from detassign.backends.triton.program import GPU_BLOCKS, Kernels
 from tests.losses.heads import head_for, mapped, outcome
 from tests.support.presets import (
     TYPICAL,
@@ -71,8 +71,8 @@ def main(capability, names):
         kernels, reference = Kernels(plan), real_build("reference", plan)
 
         def run(tensors, sizes):
-            for kernel, programs, args in kernels.calls(tensors, sizes, GPU_BLOCKS):
-                binary = kernel.warmup(*args, grid=(programs,), **OPTIONS)
+            for launch, _, warps, args in kernels.calls(tensors, sizes, GPU_BLOCKS, torch.Tensor.data_ptr):
+                binary = launch.binary(tensors[0].device, args[-1], warps)
                 binaries[binary.hash] = binary
             reference(tensors, sizes)
 

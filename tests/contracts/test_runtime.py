@@ -30,17 +30,11 @@ from tests.support.running import (
     assert_identical,
     assign,
     needs_gpu,
-    placed,
+    step,
 )
 from tests.support.scenes import Scene, random_scene
 
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
-
-
-def step(rule, scene: Scene) -> Result:
-    """What a training step does, on the backend that the device chooses."""
-    assignment = rule(scene.priors(), scene.objects(), scene.predictions())
-    return Result(assignment.matched, assignment.quality)
 
 
 def python(code: str) -> str:
@@ -158,34 +152,6 @@ def test_compiles_once_for_any_number_of_objects():
         part = scene.take(torch.arange(count))
         with torch.compiler.set_stance(stance):
             assert compiled(part.boxes, part.labels, part.image).equal(matched(part.boxes, part.labels, part.image))
-
-
-@needs_gpu
-@every_bounded_preset
-def test_no_host_synchronisation(name):
-    scene = placed(scene_of(name), "triton")
-    expected = result_of(name, "triton")
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        result = step(rule_of(name), scene)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert_identical(Result(result.matched.cpu(), result.quality.cpu()), expected)
-
-
-@needs_gpu
-@every_bounded_preset
-def test_cuda_graph_replays_on_new_objects(name):
-    rule = rule_of(name)
-    first, second = (placed(scene_of(name, seed).replace(valid=torch.arange(5) != seed), "triton") for seed in (0, 1))
-    step(rule, first)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = step(rule, first)
-    for key, tensor in first.tensors().items():
-        tensor.copy_(getattr(second, key))
-    graph.replay()
-    assert_identical(Result(result.matched.cpu(), result.quality.cpu()), assign(rule, second, "triton"))
 
 
 def largest_allocation(rule, scene: Scene) -> int:

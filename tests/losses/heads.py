@@ -87,3 +87,11 @@ def assert_same(actual: Outcome, expected: Outcome, rtol: float = 1e-4) -> None:
     for got, wanted in zip(actual.gradients, expected.gradients, strict=True):
         atol = 1e-7 + 1e-5 * float(wanted.abs().max())
         torch.testing.assert_close(got, wanted, rtol=rtol, atol=atol, check_dtype=False, check_device=False)
+
+
+WAITING = da.losses.AutoAssignLoss | da.losses.FreeAnchorLoss | da.losses.CenterNetLoss
+
+
+def waits(name: str) -> bool:
+    criterion = da.criterion(name)
+    return isinstance(criterion, WAITING) or name in ("fsaf", "hungarian")

@@ -8,17 +8,9 @@ import pytest
 import torch
 
 import detassign as da
-from tests.losses.heads import KINDS, assert_same, every_criterion, every_kind, head_for, mapped, outcome, usual
+from tests.losses.heads import KINDS, assert_same, every_criterion, every_kind, head_for, mapped, outcome, usual, waits
 from tests.support.presets import image_of, scene_of
-from tests.support.running import needs_gpu, placed
 from tests.support.scenes import CLASSES
-
-WAITING = da.losses.AutoAssignLoss | da.losses.FreeAnchorLoss | da.losses.CenterNetLoss
-
-
-def waits(name: str) -> bool:
-    criterion = da.criterion(name)
-    return isinstance(criterion, WAITING) or name in ("fsaf", "hungarian")
 
 
 @every_criterion
@@ -134,22 +126,6 @@ def test_the_padded_lists_of_a_gpu_give_the_same_result(name, monkeypatch):
     monkeypatch.setattr("detassign.losses.positives.may_wait", lambda tensor: False)
     assert_same(outcome(da.criterion(name), scene, outputs), expected)
     assert_same(outcome(da.criterion(name), empty, outputs), without_objects)
-
-
-@needs_gpu
-@every_criterion
-def test_a_gpu_agrees_and_is_not_waited_for(name):
-    scene, outputs, expected = usual(name)
-    scene, outputs, criterion = placed(scene, "triton"), mapped(outputs, torch.Tensor.cuda), da.criterion(name).cuda()
-    result = outcome(criterion, scene, outputs, "triton")
-    if not isinstance(criterion.assigner, da.Sampled):  # Its draws differ by device.
-        assert_same(result, expected)
-    outputs = mapped(outputs, torch.Tensor.requires_grad_)
-    torch.cuda.set_sync_debug_mode("default" if waits(name) else "error")
-    try:
-        criterion(scene.priors(), scene.objects(), outputs).total.backward()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
 
 
 @every_kind

@@ -82,6 +82,12 @@ def call(rule, scene: Scene, backend: str, **options) -> da.Assignment:
         return placed_rule(rule, scene.boxes.device)(scene.priors(), scene.objects(), scene.predictions(), **options)
 
 
+def step(rule, scene: Scene) -> Result:
+    """What a training step does, on the backend that the device chooses. The result stays on the device."""
+    assignment = rule(scene.priors(), scene.objects(), scene.predictions())
+    return Result(assignment.matched, assignment.quality)
+
+
 def assign(rule, scene: Scene, backend: str, **options) -> Result:
     """A rule that samples draws the same each time."""
     assignment = call(rule, scene, backend, **{"generator": seeded(0)} | options)

@@ -27,12 +27,16 @@ def batched(plan: Plan) -> Plan:
     return replace(plan, scans=tuple(scans))
 
 
+def rows(sizes: Mapping[str, int]) -> dict[str, int]:
+    """How many rows each kind of scratch has for a whole batch. Even without objects there is one, for unused loads."""
+    images, priors = sizes["images"], sizes["priors"]
+    tiles = -(-priors // TILE)
+    return {"object": max(sizes["objects"], 1), "prior": images * priors, "tile": images * tiles, "image": images}
+
+
 def shape(scratch: Scratch, sizes: Mapping[str, int]) -> tuple[int, ...]:
-    """The shape of `scratch` for a whole batch. It has a row even without objects, for the loads that are not used."""
-    if scratch.per == "object":
-        return max(sizes["objects"], 1), scratch.width
-    rows = {"prior": sizes["priors"], "tile": -(-sizes["priors"] // TILE), "image": 1}
-    return sizes["images"], rows[scratch.per], scratch.width
+    count, images = rows(sizes)[scratch.per], sizes["images"]
+    return (count, scratch.width) if scratch.per == "object" else (images, count // images, scratch.width)
 
 
 def _tiled(plan: Plan) -> Iterator[Scan]:

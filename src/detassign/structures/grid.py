@@ -9,7 +9,7 @@ from torch import Tensor
 
 from detassign.structures import layout
 from detassign.structures.checks import positive_pair, whole_pair
-from detassign.structures.layout import MAX_PRIORS, Geometry, Layout, cached, send
+from detassign.structures.layout import MAX_PRIORS, Geometry, Layout, Tables, cached, send
 
 _MAX_CELLS = 2**15 - 1  # Rows, columns and slabs are stored as int16.
 _POINT = (0.0, 0.0)
@@ -70,7 +70,7 @@ class Grid:
             raise ValueError(
                 f"the grid is too large: at most {MAX_PRIORS} priors, and {_MAX_CELLS} rows, columns or shapes"
             )
-        self._tables: dict[torch.device, dict[str, Tensor]] = {}
+        self._tables: dict[torch.device, Tables] = {}
 
     def _level(self, number: int, strides: Any, shapes: Any, level_sizes: Any) -> Level:
         stride = positive_pair(f"strides[{number}]", strides[number])
@@ -113,8 +113,8 @@ class Grid:
             return _build_tables(self.levels, device)
         # Held here too, so that they outlive the shared cache for as long as a captured CUDA graph may read them.
         if device not in self._tables:
-            self._tables[device] = cached(_build_tables, self.levels, device)
-        return self._tables[device]
+            self._tables[device] = cached(_build_tables, self.levels, device=device)
+        return self._tables[device].ready()
 
     def at(self, image: Tensor | None, prior: Tensor) -> Geometry:
         """The geometry of the priors with these indices. It is the same in every image."""

@@ -41,8 +41,26 @@ def send(rows: Sequence[Sequence[float]], dtype: torch.dtype, device: torch.devi
     return torch.tensor(rows, dtype=dtype, device="cpu").to(device, non_blocking=device.type == "cuda")
 
 
-@lru_cache(maxsize=32)
-def cached(build: Callable[..., dict[str, Tensor]], *args: Any) -> dict[str, Tensor]:
-    """Trainers describe their priors anew at each step, and there are few different ones."""
-    with torch.inference_mode(False):  # The tables outlive the call, and may meet autograd later.
-        return build(*args)
+class Tables:
+    """Tensors that outlive the call that made them, and may be read on another CUDA stream."""
+
+    def __init__(self, build: Callable[..., dict[str, Tensor]], *args: Any, device: torch.device) -> None:
+        with torch.inference_mode(False):  # They may meet autograd later.
+            self._tensors = build(*args, device)
+        self._streams = [torch.accelerator.current_stream(device)] if device.type == "cuda" else []
+
+    def ready(self) -> dict[str, Tensor]:
+        if self._streams:
+            maker = self._streams[0]
+            stream = torch.accelerator.current_stream(maker.device_index)
+            # A capture begins with the device idle, and may not wait for work outside it.
+            if stream not in self._streams and not torch.cuda.is_current_stream_capturing():
+                stream.wait_stream(maker)
+                for tensor in self._tensors.values():
+                    tensor.record_stream(stream)
+                self._streams.append(stream)
+        return self._tensors
+
+
+# Trainers describe their priors anew at each step, and there are few different ones.
+cached = lru_cache(maxsize=32)(Tables)

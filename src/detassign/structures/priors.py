@@ -84,8 +84,9 @@ class Priors:
         return Geometry((low + high) / 2, high - low, tables["slab_sizes"][level], level)
 
     def _level_tables(self, device: torch.device) -> dict[str, Tensor]:
-        levels = self.counts, self.layout.strides, device
-        return _build_tables(*levels) if torch.compiler.is_compiling() else cached(_build_tables, *levels)
+        if torch.compiler.is_compiling():
+            return _build_tables(self.counts, self.layout.strides, device)
+        return cached(_build_tables, self.counts, self.layout.strides, device=device).ready()
 
     def tables(self, device: torch.device) -> dict[str, Tensor]:
         """The tensors that formulas read."""

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -47,8 +47,21 @@ _INDICES = {"priors": ("image", "prior", "object"), "objects": ("object", "slot"
 _HEADER = "import triton\nimport triton.language as tl\nfrom detassign.backends.triton import kernels\n"
 
 
+class _Parameter(NamedTuple):
+    name: str
+    integer: str | None = None
+    pointee: torch.dtype | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.integer}" if self.integer else self.name
+
+
 class Launch:
-    """The kernel takes `SIZES`, `group`, `arena`, each argument with its strides, each scratch's offset, `BLOCK`."""
+    """A kernel, which takes its `parameters`, then `group` and `BLOCK`.
+
+    A parameter is one of `SIZES`, `"arena"`, a scratch buffer for its offset in that, or an argument with a number:
+    0 for its pointer, and then one for each stride.
+    """
 
     def __init__(self, scans: Sequence[Scan]) -> None:
         self.side = side(scans[0])
@@ -59,8 +72,30 @@ class Launch:
         self._names = {buffer: f"buffer{number}" for number, buffer in enumerate(buffers)}
         self._shared = [*SIZES, *self._names.values(), *(s for a in self.arguments for s in self._strides(a))]
         functions = [text for number, scan in enumerate(scans) for text in self._functions(number, scan)]
+        self.parameters = self._parameters()
         self.source = "\n\n".join([_HEADER, *functions, self._kernel(scans)])
         self.kernel = _load(self.source)
+        self._binaries: dict[tuple[torch.device, int, int], Any] = {}
+
+    def binary(self, device: torch.device, block: int, warps: int) -> Any:
+        """Compiled for `device`, which must be the current one. It takes addresses for tensors."""
+        key = device, block, warps
+        if key not in self._binaries:
+            examples = [parameter.pointee or 0 for parameter in self.parameters.values()]
+            # A fused multiply-add rounds once where the other backends and the peers round twice: it splits ties.
+            self._binaries[key] = self.kernel.warmup(
+                *examples, 0, block, grid=(1,), num_warps=warps, enable_fp_fusion=False
+            )
+        return self._binaries[key]
+
+    def _parameters(self) -> dict[object, _Parameter]:
+        parameters: dict[object, _Parameter] = {size: _Parameter(size, "tl.int32") for size in SIZES}
+        parameters["arena"] = _Parameter("arena", pointee=torch.int64)
+        for argument in self.arguments:
+            strides = (_Parameter(name, "tl.int64") for name in self._strides(argument))
+            parts = _Parameter(self._names[argument], pointee=argument.dtype), *strides
+            parameters |= {(argument, number): part for number, part in enumerate(parts)}
+        return parameters | {buffer: _Parameter(f"{self._names[buffer]}_offset", "tl.int64") for buffer in self.scratch}
 
     def _strides(self, buffer: Buffer) -> list[str]:
         if isinstance(buffer, Argument):
@@ -96,15 +131,12 @@ class Launch:
         return function
 
     def _kernel(self, scans: Sequence[Scan]) -> str:
-        parameters = dict.fromkeys((*SIZES, "group"), ": tl.int32") | {"arena": ""}
-        for argument in self.arguments:
-            parameters |= {self._names[argument]: ""} | dict.fromkeys(self._strides(argument), ": tl.int64")
-        parameters |= {f"{self._names[buffer]}_offset": ": tl.int64" for buffer in self.scratch}
+        parameters = [*self.parameters.values(), _Parameter("group", "tl.int32")]
         # Triton would compile again whenever a size became 1 or a multiple of 16, or a view lost its alignment.
-        numbers, pointers = ([name for name, kind in parameters.items() if bool(kind) == k] for k in (True, False))
+        numbers, pointers = ([p.name for p in parameters if bool(p.integer) == wanted] for wanted in (True, False))
         header = (
             f"@triton.jit(do_not_specialize={numbers}, do_not_specialize_on_alignment={pointers})\n"
-            f"def launch({', '.join(name + kind for name, kind in parameters.items())}, BLOCK: tl.constexpr):"
+            f"def launch({', '.join(map(str, parameters))}, BLOCK: tl.constexpr):"
         )
         kernel = _Function(self, header)
         for buffer in self.scratch:

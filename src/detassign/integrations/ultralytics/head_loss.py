@@ -89,7 +89,7 @@ def _read_labels(batch: dict[str, Any], columns: int, grid: Grid, device: torch.
             f"the batch has {labels.numel()} labels, and bboxes of shape {list(shares.shape)}; expected {columns} "
             f"numbers a box. The model needs a data set of {'rotated' if columns == 5 else 'upright'} boxes"
         )
-    boxes = shares.reshape(-1, columns).float() * cached(_scale, grid.size, columns, device)["pixels"]
+    boxes = shares.reshape(-1, columns).float() * cached(_scale, grid.size, columns, device=device).ready()["pixels"]
     return boxes, labels.flatten().long(), image.flatten().long()
 
 
