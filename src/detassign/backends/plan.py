@@ -172,6 +172,11 @@ class Scan(_Formulas):
     keep: Expr = TRUE
     over: Literal["objects", "regions"] = "objects"
 
+    @property
+    def per_channel(self) -> bool:
+        """Whether the writes are made once for each class, which is so if a target depends on `CHANNEL`."""
+        return any("channel" in write.target.variables for write in self.writes)
+
     def loads(self) -> list[Expr]:
         """The loads that are read, which leaves out the targets."""
         written = (part for write in self.writes for part in (*write.target.args, write.value))

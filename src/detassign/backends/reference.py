@@ -45,8 +45,9 @@ def build(plan: Plan) -> Program:
         for scan in plan.scans:
             for pairs in _list_pairs(scan, call):
                 kept = pairs.where(scan.screen).where(scan.keep)
-                for write in scan.writes if kept.count else ():
-                    _fold(write, kept)
+                for each in kept.each_channel() if scan.per_channel else [kept]:
+                    for write in scan.writes if each.count else ():
+                        _fold(write, each)
 
     return run
 
@@ -75,6 +76,10 @@ class _Pairs:
         if not self.count or (condition.op == "constant" and condition.detail):
             return self
         return self.take(self[condition].nonzero()[:, 0])
+
+    def each_channel(self) -> Iterator["_Pairs"]:
+        for channel in _chunks(self.sizes["channels"], self.device, 1):
+            yield self.of(self.count, **self.indices, channel=channel)
 
     def __getitem__(self, expr: Expr) -> Tensor:
         return self._evaluate(expr).expand(self.count)
@@ -153,7 +158,7 @@ def _fold(write: Write, pairs: _Pairs) -> None:
     buffer, value = pairs.memory[write.buffer], pairs[write.value]
     index = tuple(pairs[arg].long() for arg in write.target.args)
     if write.fold == "set":
-        buffer[index] = value
+        buffer[index] = value.to(buffer.dtype)
         return
     flat = buffer.as_strided((1 + sum((n - 1) * s for n, s in zip(buffer.shape, buffer.stride(), strict=True)),), (1,))
     position = torch.stack([i * stride for i, stride in zip(index, buffer.stride(), strict=True)]).sum(0)

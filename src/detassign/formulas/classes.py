@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from detassign.formulas.expression import Value
-from detassign.formulas.ops import log, maximum, sigmoid, softplus, where
+from detassign.formulas.ops import exp, log, maximum, sigmoid, softplus, stop_gradient, where
 
 LEAST_LOG = -100.0  # PyTorch's cross-entropy stops here, and the peers call it.
 
@@ -24,6 +26,12 @@ class Chance(NamedTuple):
     @classmethod
     def of_probability(cls, p: Value) -> Chance:
         return cls(p, -maximum(log(p), LEAST_LOG), -maximum(log(1 - p), LEAST_LOG))
+
+
+def softmax_shares(logits: Sequence[Value]) -> tuple[list[Value], Value]:
+    """Each `exp(logit - highest)`, and the highest logit."""
+    highest = reduce(maximum, [stop_gradient(logit) for logit in logits])
+    return [exp(logit - highest) for logit in logits], highest
 
 
 def focal(chance: Chance, present: Value, alpha: float, gamma: float) -> Value:

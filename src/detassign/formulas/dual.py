@@ -30,7 +30,7 @@ class Dual:
 
     def chained(self, value: Expr, slope: Value) -> Dual:
         """A function of this number, from its `value` and `slope` here."""
-        return Dual(value, {number: constant(slope) * inner for number, inner in self.slopes.items()})
+        return Dual(value, {number: inner * slope for number, inner in self.slopes.items()})
 
     def chosen_over(self, otherwise: Dual, condition: Expr) -> Dual:
         slopes = {

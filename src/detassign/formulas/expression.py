@@ -208,6 +208,12 @@ def walk(roots: Iterable[Expr], stop: Callable[[Expr], bool] = lambda _: False) 
     return list(seen)
 
 
+def same_for_all_classes(roots: Iterable[Expr]) -> list[Expr]:
+    """The largest parts of `roots` that a loop over the classes need not repeat."""
+    parts = walk(roots, stop=lambda expr: "channel" not in expr.variables)
+    return [part for part in parts if "channel" not in part.variables]
+
+
 def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
     """`root` with some of its parts replaced."""
     new = dict(replacements)

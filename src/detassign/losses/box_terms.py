@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor
 
 from detassign.formulas.boxes import Box, ciou, giou, iou, siou
+from detassign.formulas.classes import softmax_shares
 from detassign.formulas.expression import Value
-from detassign.formulas.ops import log, maximum, where
+from detassign.formulas.ops import clamp, log, maximum, where
 from detassign.formulas.rotated import RotatedBox, probiou
 from detassign.losses.coders import Coder, Place
 from detassign.losses.fused import fused
@@ -146,7 +146,16 @@ def distribution_focal(logits: Tensor, distances: Tensor) -> Tensor:
     The `[..., 4]` `distances` are in bins. Each is cut to their range and shared between the two bins around it.
     """
     check_tensor("distances", distances, (*logits.shape[:-1], 4), FLOATS, logits)
-    logs = torch.unflatten(widened(logits), -1, (4, logits.shape[-1] // 4)).log_softmax(-1)
-    distances = distances[..., None].clamp(0, logs.shape[-1] - 1.01)
-    steps = torch.arange(logs.shape[-1], dtype=logs.dtype, device=logs.device)
-    return (logs * (distances - steps).abs().sub(1).clamp(max=0)).sum((-2, -1)) / 4
+    rows = (widened(tensor).reshape(-1, tensor.shape[-1]) for tensor in (logits, distances))
+    return fused(binned_loss, None, *rows).view(logits.shape[:-1])
+
+
+def binned_loss(_: None, logits: Sequence[Value], distances: Sequence[Value]) -> Value:
+    """The formula of `distribution_focal`."""
+    bins, total = len(logits) // 4, 0
+    for side, distance in enumerate(distances):
+        own, distance = logits[side * bins : (side + 1) * bins], clamp(distance, 0, bins - 1.01)
+        shares, highest = softmax_shares(own)
+        total += log(sum(shares))
+        total += sum([maximum(1 - abs(distance - step), 0) * (highest - logit) for step, logit in enumerate(own)])
+    return total / 4

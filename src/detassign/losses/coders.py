@@ -6,13 +6,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from detassign.formulas.boxes import Box, Point
+from detassign.formulas.classes import softmax_shares
 from detassign.formulas.expression import Value
 from detassign.formulas.ops import clamp, exp, log, maximum, sigmoid, sqrt, where
 from detassign.formulas.rotated import RotatedBox, turned
@@ -233,8 +233,7 @@ class DistanceBins(Coder):
 
     def traced_summary(self, outputs: Sequence[Value]) -> Sequence[Value]:
         def mean(logits: Sequence[Value]) -> Value:
-            highest = reduce(maximum, logits)
-            shares = [exp(logit - highest) for logit in logits]
+            shares, _ = softmax_shares(logits)
             return sum(share * step for step, share in enumerate(shares)) / sum(shares)
 
         return [mean(outputs[first : first + self.bins]) for first in range(0, self.channels, self.bins)]

@@ -11,8 +11,8 @@ from detassign.formulas.expression import Value
 from detassign.formulas.rotated import RotatedBox
 from detassign.losses.coders import Coder
 from detassign.losses.decoding import decode
+from detassign.losses.head import Head, Terms
 from detassign.losses.outputs import Channels, HeadOutputs, Losses
-from detassign.losses.positives import Positives
 from detassign.losses.reading import class_sums
 from detassign.losses.settings import Checked
 from detassign.losses.step import Step
@@ -25,6 +25,7 @@ from detassign.rules.guided_anchoring import GuidedAnchoring
 from detassign.structures.assignment import Assignment
 from detassign.structures.checks import FLOATS, check_tensor, widened
 from detassign.structures.grid import Grid
+from detassign.structures.memory import may_wait
 from detassign.structures.objects import Objects
 from detassign.structures.predictions import Predictions
 from detassign.structures.priors import Priors
@@ -117,12 +118,16 @@ class Criterion(nn.Module, Checked):
         """One head's loss for an assignment that was made already, such as one that you mined."""
         self._check_outputs(priors, assignment.objects, outputs)
         check_tensor("assignment.matched", assignment.matched, outputs.regression.shape[:2], (torch.int32,))
-        positives, logits = self._positives(assignment, None), self._class_outputs(outputs)
-        if logits is not None:
-            positives = positives.within(logits.shape[2] - (self._background_column is not None))
-        return self._total(Step(priors, assignment, outputs, self.coder, positives, epoch), [])
+        if may_wait(assignment.matched) and (assignment.matched >= len(assignment.objects)).any():
+            raise ValueError(f"assignment.matched has an index beyond its {len(assignment.objects)} objects")
+        return self._total(self._head(priors, assignment, outputs, None, epoch), [])
 
-    def _terms(self, step: Step) -> dict[str, Tensor]:
+    def _terms(self, head: Head) -> Terms:
+        """Override this with a `tally`, which is faster; or else `_listed_terms`."""
+        terms = self._listed_terms(Step(head, self._on_pairs))
+        return Terms(tuple(terms), torch.stack(list(terms.values())))
+
+    def _listed_terms(self, step: Step) -> dict[str, Tensor]:
         raise NotImplementedError
 
     def _one_head(
@@ -140,13 +145,26 @@ class Criterion(nn.Module, Checked):
         core = rule.core(epoch)
         predictions, diverged = self._predictions(core, priors, objects, judged)
         assignment = rule(priors, objects, predictions, generator=generator, epoch=epoch)
-        positives = self._positives(assignment, core.most_positives(priors.layout))
-        return self._total(Step(priors, assignment, outputs, self.coder, positives, epoch), diverged)
+        return self._total(self._head(priors, assignment, outputs, core, epoch), diverged)
+
+    def _head(
+        self,
+        priors: Grid | Priors,
+        assignment: Assignment,
+        outputs: HeadOutputs,
+        rule: Rule | None,
+        epoch: float | None,
+    ) -> Head:
+        read = HeadOutputs(
+            *[tensor if wanted else None for tensor, wanted in zip(outputs, self.channels(1), strict=True)]
+        )
+        classes = Predictions(self._class_outputs(outputs), background_column=self._background_column)
+        return Head(priors, assignment, read, classes, self.coder, rule, epoch)
 
     def _predictions(
         self, rule: Rule, priors: Grid | Priors, objects: Objects, outputs: HeadOutputs
     ) -> tuple[Predictions, list[Tensor]]:
-        """Also says whether those that only the rule reads are finite: it skips others, which would hide them."""
+        """Also gives zeros, with a NaN if an output that only the rule reads is not finite: it would skip that."""
         logits, objectness = self._class_outputs(outputs), outputs.objectness if self.channels(1).objectness else None
         classes = Predictions(logits, background_column=self._background_column)  # The labels are checked against it.
         if not rule.reads_predictions:
@@ -158,7 +176,7 @@ class Criterion(nn.Module, Checked):
         diverged = [flag]
         for name, tensor in (("logits", logits), ("objectness", None if objectness is None else objectness[..., None])):
             if tensor is not None and name not in self._scanned:
-                diverged.append(class_sums(_nothing, None, tensor.detach()).sum().isnan())
+                diverged.append(class_sums(_nothing, None, tensor.detach()).sum(1))
         return Predictions(logits, boxes, objectness, background_column=self._background_column), diverged
 
     def _class_outputs(self, outputs: HeadOutputs) -> Tensor | None:
@@ -166,18 +184,14 @@ class Criterion(nn.Module, Checked):
 
     @property
     def _background_column(self) -> int | None:
-        """Softmax criteria have the setting `background`."""
-        return {"first": 0, "last": -1}.get(getattr(self, "background", ""))
+        """That of a softmax over the logits."""
+        return None
 
-    def _positives(self, assignment: Assignment, per_object: int | None) -> Positives:
-        return (Positives.paired if self._on_pairs else Positives.matched)(assignment, per_object)
-
-    def _total(self, step: Step, diverged: list[Tensor]) -> Losses:
-        terms = self._terms(step)
-        values = torch.stack(list(terms.values()))
+    def _total(self, head: Head, diverged: list[Tensor]) -> Losses:
+        names, values = self._terms(head)
         # Every gradient is then NaN too, whichever term met the fault, and a gradient scaler skips the step.
-        values = values * torch.where(torch.stack([~values.isfinite().all(), *diverged]).any(), torch.nan, 1.0)
-        return Losses(values.sum(), dict(zip(terms, values.unbind(), strict=True)), step.assignment)
+        values = values * (torch.cat([values.detach(), *diverged]).sum() * 0 + 1)
+        return Losses(values.sum(), dict(zip(names, values.unbind(), strict=True)), head.assignment)
 
     def _averaged(self, *normalisers: Tensor) -> tuple[Tensor, ...]:
         """They have no gradient, and are averaged in one exchange."""

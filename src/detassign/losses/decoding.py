@@ -28,9 +28,9 @@ def decode(
     regression: Tensor,
     classes: Predictions | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """`[B, A, 4]` boxes, undefined outside the window of `rule`, and whether any of them is not finite."""
+    """`[B, A, 4]` boxes, undefined outside the window of `rule`, and `[B]` zeros, or NaN if one is not finite."""
     outputs = run(_Decoding(coder, rule), Batch(priors, objects, classes).extended(0, regression=regression))
-    return outputs["decoded"], outputs["diverged"].any()
+    return outputs["decoded"], outputs["diverged"]
 
 
 @dataclass(frozen=True)
@@ -45,18 +45,18 @@ class _Decoding:
         except Unsuitable as lack:
             raise ValueError(f"{type(self.rule).__name__} {lack}") from None
         outputs = [pair.given("regression", IMAGE, PRIOR, channel) for channel in range(self.coder.channels)]
-        box = self.coder.box(self.coder.traced_summary(outputs), _place(pair))
+        box = self.coder.box(self.coder.traced_summary(outputs), place_of(pair))
         finite = sum(value - value for value in (*outputs, *box)) == 0
 
         decoded = scene.output("decoded", torch.float32, ("images", "priors", len(box)), zeroed=False)
         writes = [Write.of("set", decoded[IMAGE, PRIOR, n], where(finite, box[n], torch.nan)) for n in range(len(box))]
         read = TRUE if window is None else window.covers_prior()
         scene.add(Scan(Sweep(read), tuple(writes)))
-        first, flag = decoded[IMAGE, PRIOR, 0], scene.output("diverged", torch.bool, ("images",))[IMAGE]
-        scene.add(Scan(Sweep(read & (first != first) & ~scene.removed), (Write.of("set", flag, True),)))
+        first, flag = decoded[IMAGE, PRIOR, 0], scene.output("diverged", torch.float32, ("images",))[IMAGE]
+        scene.add(Scan(Sweep(read & (first != first) & ~scene.removed), (Write.of("set", flag, torch.nan),)))
 
 
-def _place(pair: Pair) -> Place:
+def place_of(pair: Pair) -> Place:
     shape = pair.shape if pair.layout.has_boxes else Point(0.0, 0.0)
     stride = Point(0.0, 0.0) if pair.layout.strides is None else pair.stride
     return Place.of((*pair.center, *shape, *stride, pair.level), pair.layout)

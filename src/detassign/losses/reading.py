@@ -80,7 +80,7 @@ def _read(outputs: Tensor, places: Places) -> Tensor:
     return places.masked(_infinity_as_nan(widened(outputs[places.axes])))
 
 
-def _blank_like(outputs: Tensor, zeroed: bool) -> Tensor:
+def blank_like(outputs: Tensor, zeroed: bool) -> Tensor:
     """Packed, with the axes in the order of `outputs`, so that the head's backward pass need not copy it."""
     order = [0, *sorted(range(1, outputs.ndim), key=lambda axis: -outputs.stride()[axis])]
     packed = allocate([outputs.shape[axis] for axis in order], outputs.dtype, outputs.device, zeroed)
@@ -97,7 +97,7 @@ class _Take(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        places, result = ctx.places, _blank_like(ctx.saved_tensors[0], zeroed=True)
+        places, result = ctx.places, blank_like(ctx.saved_tensors[0], zeroed=True)
         gradient = places.masked(gradient)
         if places.live is not None or not places.distinct:
             gradient = _summed_by_place(gradient, places, result.shape)
@@ -135,7 +135,7 @@ class _Sums(torch.autograd.Function):
             if ctx.needs_input_grad[1]:
                 of_given = dense.sums(term._replace(slope="given"), outputs, given) * of_sums
             if ctx.needs_input_grad[0]:
-                result = _blank_like(outputs, zeroed=False)
+                result = blank_like(outputs, zeroed=False)
                 dense.gradient(term, outputs, given, of_sums, result)
         if result is not None and apart is not None:
             _overwrite(result, apart, of_values.to(result.dtype))

@@ -1,4 +1,4 @@
-"""One head in one training step, as a criterion's terms see it."""
+"""A head with its positives gathered into a list, for terms that are written on tensors."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,19 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from detassign.formulas.boxes import Box, Point, centerness, holding
 from detassign.formulas.expression import Value
-from detassign.formulas.rotated import RotatedBox, turned
 from detassign.losses.box_terms import BoxTerm
-from detassign.losses.coders import Coder, DistanceBins, Distances, Place, Rotated
+from detassign.losses.coders import Coder, Place
 from detassign.losses.fused import fused
-from detassign.losses.outputs import HeadOutputs
+from detassign.losses.head import Head
 from detassign.losses.positives import Positives
 from detassign.losses.reading import take
-from detassign.structures.assignment import Assignment
-from detassign.structures.grid import Grid
+from detassign.losses.summands import Positive, box_loss, taught_box
 from detassign.structures.layout import Layout
-from detassign.structures.priors import Priors
 
 
 class Step:
@@ -30,17 +26,14 @@ class Step:
         regression: `[P, channels]`: each positive's box outputs.
     """
 
-    def __init__(
-        self,
-        priors: Grid | Priors,
-        assignment: Assignment,
-        outputs: HeadOutputs,
-        coder: Coder,
-        positives: Positives,
-        epoch: float | None,
-    ) -> None:
+    def __init__(self, head: Head, on_pairs: bool = False) -> None:
+        priors, assignment, outputs, classes, coder, rule, self.epoch = head
         self.priors, self.assignment, self.outputs, self.coder = priors, assignment, outputs, coder
-        self.positives, self.epoch, self.images = positives, epoch, assignment.matched.shape[0]
+        per_object = None if rule is None else rule.most_positives(priors.layout)
+        positives = (Positives.paired if on_pairs else Positives.matched)(assignment, per_object)
+        if rule is None and classes.logits is not None:
+            positives = positives.within(classes.classes)
+        self.positives, self.images = positives, head.images
         self.table = Place.table(priors, positives.image, positives.prior)
         self.target = positives.of_objects(assignment.objects.boxes.detach()).float()
         live = positives.places.live
@@ -48,20 +41,12 @@ class Step:
             self.table = torch.where(live[:, None], self.table, 1)
             column = torch.arange(self.target.shape[1], device=live.device)
             self.target = torch.where(live[:, None], self.target, column // 2 * 2)
-        if coder.geometry is RotatedBox and not assignment.objects.rotated:
-            self.target = torch.stack(RotatedBox.of(Box(*self.target.unbind(1))), 1)
-        if assignment.rescue is not None and isinstance(coder, Distances | DistanceBins | Rotated):
-            hold = _holding_rotated if isinstance(coder, Rotated) else holding
-            held = torch.stack(hold(self.target_box, self.place.center), 1)
-            self.target = torch.where(positives.of_objects(assignment.rescue.outside)[:, None], held, self.target)
-        regression = outputs.regression
-        if regression.ndim == 3:
-            self.regression = positives.of_priors(regression)
-        else:  # A row for each class, perhaps after one for the background.
-            assert outputs.logits is not None
-            self.regression = take(
-                regression, positives.entries(positives.label + regression.shape[2] - outputs.logits.shape[2] + 1)
-            )
+        outside = None if assignment.rescue is None else positives.of_objects(assignment.rescue.outside)
+        self.target = torch.stack(taught_box(coder, self.target.unbind(1), self.place.center, outside), 1)
+        if outputs.regression.ndim == 3:
+            self.regression = positives.of_priors(outputs.regression)
+        else:
+            self.regression = take(outputs.regression, positives.entries(positives.label + head.first_class_row))
 
     @property
     def logits(self) -> Tensor:
@@ -86,10 +71,6 @@ class Step:
         settings = term, self.coder, self.priors.layout
         return fused(_box_loss, settings, self.coder.summary(self.regression), self.table, self.target)
 
-    def centerness(self) -> Tensor:
-        """`[P]`. For a prior outside its object, it is that within the smallest box that holds both."""
-        return fused(held_centerness, None, self.table[:, :2], self.target)
-
     def shown(self) -> Tensor:
         """`[P]` bool: whether `matched` shows this pair."""
         return (self.assignment.matched[self.positives.places.axes] == self.positives.owner) & (
@@ -105,22 +86,8 @@ class Step:
         return values.new_zeros(self.images).index_add_(0, self.positives.image, values)
 
 
-def _holding_rotated(box: RotatedBox, point: Point) -> RotatedBox:
-    """`holding`, along the box's own axes."""
-    own = holding(Box.around(Point(0.0, 0.0), box.size.times(0.5)), box.own_offset(point))
-    shift = turned(own.center, box.angle)
-    return RotatedBox(box.x + shift.x, box.y + shift.y, *own.size, box.angle)
-
-
 def _box_loss(
     settings: tuple[BoxTerm, Coder, Layout], code: Sequence[Value], table: Sequence[Value], target: Sequence[Value]
 ) -> Value:
     term, coder, layout = settings
-    place, box = Place.of(table, layout), coder.geometry(*target)
-    if coder.holds_center and not term.teaches_any_box:
-        box = holding(box, place.center)
-    return term.through(coder, code, place, box)
-
-
-def held_centerness(_: None, center: Sequence[Value], target: Sequence[Value]) -> Value:
-    return centerness(Point(*center), holding(Box(*target), Point(*center)))
+    return box_loss(term, Positive(coder, Place.of(table, layout), coder.geometry(*target), (), code))

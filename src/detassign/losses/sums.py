@@ -11,7 +11,7 @@ from detassign.losses.class_terms import BCE, ClassTerm
 from detassign.losses.fused import fused
 from detassign.losses.positives import Positives, trained_on
 from detassign.losses.reading import Places, class_sums, class_sums_apart
-from detassign.losses.step import held_centerness
+from detassign.losses.summands import held_centerness
 from detassign.rules.fsaf import LevelAssignment
 from detassign.sampling.result import SampledAssignment
 from detassign.structures.assignment import Assignment
@@ -21,6 +21,7 @@ from detassign.structures.memory import true_places
 from detassign.structures.priors import Priors
 
 _BCE = BCE()
+BACKGROUND_COLUMNS = {"first": 0, "last": -1, None: None}
 
 
 def class_loss(term: ClassTerm, logits: Tensor, assignment: Assignment, soft: bool = False) -> Tensor:
@@ -40,7 +41,8 @@ def softmax_loss(logits: Tensor, assignment: Assignment, background: Literal["fi
     """
     if background not in ("first", "last"):
         raise ValueError(f"background is {background!r}; expected 'first' or 'last'")
-    return softmax_sums(logits, assignment, _checked_positives(logits, assignment, logits.shape[-1] - 1), background)
+    positives = _checked_positives(logits, assignment, logits.shape[-1] - 1)
+    return softmax_sums(logits, assignment, background) + positives.weight.sum() * 0  # NaN for a wrong label.
 
 
 def objectness_loss(logits: Tensor, targets: Tensor, term: ClassTerm = _BCE) -> Tensor:
@@ -67,15 +69,28 @@ def sigmoid_sums(
     term: ClassTerm, logits: Tensor, assignment: Assignment, positives: Positives, target: Tensor
 ) -> Tensor:
     entries, weight = positives.entries(positives.label), positives.weight
-    source = assignment.source if isinstance(assignment, SampledAssignment) else assignment
-    if isinstance(source, LevelAssignment):
-        hidden = true_places(source.ignored_classes)
-        if source.rescue is not None:  # A rescued prior learns its class, even in a shadow.
-            hidden = tuple(axis[source.labels()[hidden[:2]] != hidden[2]] for axis in hidden)
+    if (ignored := hidden_classes(assignment)) is not None:
+        hidden = true_places(ignored)
+        if assignment.rescue is not None:  # A rescued prior learns its class, even in a shadow.
+            hidden = tuple(axis[assignment.labels()[hidden[:2]] != hidden[2]] for axis in hidden)
         live = entries.live if entries.live is None else _extended(entries.live, hidden[0], True)
         entries = Places(tuple(map(torch.cat, zip(entries.axes, hidden, strict=True))), live)
         target, weight = _extended(target, hidden[0], 0), _extended(weight, hidden[0], 0)
     return torch.where(trained_on(assignment), corrected_sums(term, logits, entries, target, weight), 0)
+
+
+def hidden_classes(assignment: Assignment) -> Tensor | None:
+    """`[B, A, C]` bool: single entries that the class loss leaves out."""
+    source = assignment.source if isinstance(assignment, SampledAssignment) else assignment
+    return source.ignored_classes if isinstance(source, LevelAssignment) else None
+
+
+def class_rows(term: ClassTerm, logits: Tensor, positives: Positives, own: Tensor | float, others: float = 0) -> Tensor:
+    """`[P]`: each positive's sum over the classes, with one target for its `own` and one for the `others`."""
+    rows, label = positives.of_priors(logits), positives.label
+    entries = Places((torch.zeros_like(label), torch.arange(len(label), device=label.device), label))
+    sums, logit = class_sums_apart(type(term).at_target, term, rows[None], entries, rows.new_full((), others))
+    return sums[0] + term(logit, own if isinstance(own, Tensor) else torch.full_like(logit, own))
 
 
 def _extended(values: Tensor, by: Tensor, fill: float) -> Tensor:
@@ -91,12 +106,11 @@ def corrected_sums(
     return sums.index_put_(entries.axes[:2], losses if weight is None else losses * weight, accumulate=True)
 
 
-def softmax_sums(logits: Tensor, assignment: Assignment, positives: Positives, background: str) -> Tensor:
+def softmax_sums(logits: Tensor, assignment: Assignment, background: str) -> Tensor:
     images, priors, columns = logits.shape
     first = background == "first"
-    column = torch.full((images, priors), 0 if first else columns - 1, device=logits.device)
-    change = (positives.label + 1 if first else positives.label - (columns - 1)) * (positives.owner >= 0)
-    column.index_put_(positives.places.axes, change, accumulate=True)
+    labels = assignment.objects.labels.long().clamp(0, columns - 2)
+    column = assignment.gather(labels + 1, 0) if first else assignment.gather(labels, columns - 1)
     image, prior = (torch.arange(size, device=logits.device) for size in (images, priors))
     own = Places((image.repeat_interleave(priors), prior.repeat(images), column.flatten()))
 

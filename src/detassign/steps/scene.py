@@ -169,7 +169,7 @@ def _can_share(earlier: Scan, later: Scan) -> bool:
     """Whether two scans visit the same pairs and do not depend on each other, so that one pass can serve both."""
 
     def pairs(scan: Scan) -> list[object]:
-        return [scan.over, type(scan.source), *map(id, replace(scan, writes=()).formulas())]
+        return [scan.over, scan.per_channel, type(scan.source), *map(id, replace(scan, writes=()).formulas())]
 
     written = {write.buffer for write in earlier.writes}
     touched = {load.detail for load in later.loads()} | {write.buffer for write in later.writes}

@@ -27,6 +27,10 @@ class Signature(NamedTuple):
     amendment: Hashable = None  # A step that follows the rule within its plan.
 
 
+def described(tensors: dict[str, Tensor]) -> tuple[tuple[str, torch.dtype, int], ...]:
+    return tuple([(name, tensor.dtype, tensor.ndim) for name, tensor in tensors.items()])
+
+
 class Batch:
     """Priors, objects and predictions, with their tensors by name."""
 
@@ -80,7 +84,7 @@ class Batch:
     def signature(self) -> Signature:
         column, predicted = self.predictions.background_column, self.predictions.boxes
         rotated = self.objects.rotated, predicted is not None and predicted.shape[2] == 5
-        tensors = tuple([(name, tensor.dtype, tensor.ndim) for name, tensor in self.tensors.items()])
+        tensors = described(self.tensors)
         return Signature(self.priors.layout, tensors, None if column is None else column == 0, rotated, self.amendment)
 
     def checked(self, name: str) -> Tensor:

@@ -34,9 +34,9 @@ class Term(NamedTuple):
         return value + (output - output)  # An infinite output must show, even where the formula has a limit.
 
 
-def sums(term: Term, outputs: Tensor, given: Tensor) -> Tensor:
-    """`[B, A]` from `[B, A, C]` outputs. `given` is `[B, A]`, in the type of the result."""
-    module, totals = _module(outputs), given.new_empty(given.shape)
+def sums(term: Term, outputs: Tensor, given: Tensor, into: Tensor | None = None) -> Tensor:
+    """`[B, A]` from `[B, A, C]` outputs. `given` is `[B, A]`, in the type of the result, and may be `into`."""
+    module, totals = _module(outputs), given.new_empty(given.shape) if into is None else into
     for part in _pieces(module, outputs):
         module.sums(term, _staged(module, outputs[part], given.dtype), given[part], totals[part])
     return totals

@@ -18,7 +18,7 @@ from numba.core import cgutils
 
 from detassign.backends.numba.abi import CAPACITY, F32, I1, I8, I16, I32, I64, LANES, splat
 from detassign.backends.plan import IMAGE, PRIOR, SIZES, Argument, Buffer, Scratch
-from detassign.formulas.expression import CLASS_FOLDS, Expr, walk
+from detassign.formulas.expression import CLASS_FOLDS, Expr, same_for_all_classes, walk
 
 _STORED = {
     torch.bool: I8,
@@ -114,6 +114,15 @@ class Lanes:
             b.branch(test)
             b.position_at_end(done)
 
+    @contextmanager
+    def each_channel(self, roots: Iterable[Expr]) -> Iterator[Lanes]:
+        """A loop over the classes. What `roots` need that is the same for all is computed before it."""
+        self.compute(part for part in same_for_all_classes(roots) if not self._is_uniform(part))
+        with cgutils.for_range(self.builder, self._scalars["channels"], intp=I32) as loop:
+            inner = copy(self)
+            inner.columns, inner._scalars = dict(self.columns), self._scalars | {"channel": loop.index}
+            yield inner
+
     def scalar(self, expr: Expr, lane: Any) -> Any:
         """One lane of a column, a constant, an index or a load from such indices, in its stored type."""
         b = self.builder
@@ -191,14 +200,11 @@ class Lanes:
 
     def _fold_classes(self, fold: Expr) -> None:
         b, term = self.builder, fold.args[0]
-        parts = walk([term], stop=lambda expr: "channel" not in expr.variables)
-        self.compute(part for part in parts if "channel" not in part.variables and not self._is_uniform(part))
         total = self.new_column(fold.dtype)
         with self.each_lane() as lane:
             b.store(F32(CLASS_FOLDS[fold.op]), self.at(total, lane))
-        with cgutils.for_range(b, self._scalars["channels"], intp=I32) as loop:
-            inner = copy(self)
-            inner.columns, inner._scalars = self.columns | {fold: total}, self._scalars | {"channel": loop.index}
+        with self.each_channel([term]) as inner:
+            inner.columns[fold] = total
             inner._prepare([term])
             with inner._each_vector() as (lane, vector):
                 before, value = vector(fold), vector(term)

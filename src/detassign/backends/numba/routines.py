@@ -1,6 +1,7 @@
 """Compiles a scan's formulas into routines: they list rows, fold pairs into buffers, or map a formula."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,11 +12,12 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from detassign.backends.numba.abi import CAPACITY, I32, I64, PAIR_COLUMNS, ROUTINE, splat
+from detassign.backends.numba import halves
+from detassign.backends.numba.abi import CAPACITY, I16, I32, I64, PAIR_COLUMNS, ROUTINE, splat
 from detassign.backends.numba.caching import compile_cached
 from detassign.backends.numba.lanes import Lanes, frame_key
 from detassign.backends.plan import PRIOR, TRUE, Scan, Write
-from detassign.formulas.expression import Expr, bitcast, select, substitute, variable, walk
+from detassign.formulas.expression import Expr, variable, walk
 
 Positions = Mapping[object, int]
 _PAIR = tuple(map(variable, PAIR_COLUMNS))
@@ -25,7 +27,7 @@ _compiled: dict[str, Any] = {}  # Also keeps the machine code alive.
 
 def listing(positions: Positions, condition: Expr, columns: Sequence[Expr], consecutive: bool) -> int:
     """The address of a routine that writes a row of `columns` for each lane that meets `condition`."""
-    condition, *columns = map(_decode_halves, (condition, *columns))
+    condition, *columns = map(halves.decoded, (condition, *columns))
 
     def emit(lanes: Lanes, out: Any) -> Any:
         targets = [_table_column(lanes, out, number) for number in range(len(columns))]
@@ -50,15 +52,18 @@ def mapping(formula: Expr) -> int:
 
 def folding(positions: Positions, scan: Scan, consecutive: bool) -> int:
     """The address of a routine that applies the tests and the writes of `scan` to its lanes."""
-    scan = scan.rewritten(_decode_halves)
+    scan = replace(scan, writes=tuple(map(halves.encoded, scan.writes))).rewritten(halves.decoded)
 
     def emit(lanes: Lanes, out: Any) -> Any:
         if scan.screen is not TRUE:
             _screen(lanes, scan.screen, _PAIR)
         parts = [part for write in scan.writes for part in (*write.target.args, write.value)]
-        with lanes.each_lane(lanes.compute(parts, scan.keep)) as lane:
+        with (
+            lanes.each_channel(parts) if scan.per_channel else nullcontext(lanes) as inner,
+            inner.each_lane(inner.compute(parts, scan.keep)) as lane,
+        ):
             for write in scan.writes:
-                _fold(lanes, write, lane)
+                _fold(inner, write, lane)
         return I64(0)
 
     roots = [scan.screen, scan.keep, *(part for write in scan.writes for part in (write.target, write.value))]
@@ -87,7 +92,7 @@ def _compact(lanes: Lanes, condition: Expr, columns: Sequence[Expr], targets: Se
 def _fold(lanes: Lanes, write: Write, lane: Any) -> None:
     b, target, value = lanes.builder, lanes.address(write.target, lane), lanes.scalar(write.value, lane)
     if write.fold == "set":
-        b.store(value, target)
+        b.store(b.trunc(value, I16) if write.buffer.dtype == torch.int16 else value, target)
     elif write.fold == "add":
         b.store(b.add(b.load(target), value), target)
     elif write.fold == "push":
@@ -133,19 +138,6 @@ def _inserted(b: Any, held: Any, key: Any, k: int) -> Any:
 
 def _table_column(lanes: Lanes, table: Any, number: int) -> Any:
     return lanes.at(lanes.builder.inttoptr(table, I32.as_pointer()), I64(number * CAPACITY))
-
-
-def _decode_halves(root: Expr) -> Expr:
-    """Reads 16-bit floats as integers, and widens them by formula: not every CPU has the instruction."""
-    decoded = {}
-    for load in walk([root]):
-        if load.op == "load" and load.detail.dtype in (torch.float16, torch.bfloat16):
-            bits = replace(load.detail, dtype=torch.int16)[load.args]
-            size = (bits & 0x7FFF) << 13
-            finite = bitcast(bitcast(size) * 2.0**112)
-            half = select(size < 0x0F800000, finite, size | 0x7F800000) | (bits & -(2**31))
-            decoded[load] = bitcast(bits << 16 if load.detail.dtype == torch.bfloat16 else half)
-    return substitute(root, decoded) if decoded else root
 
 
 def _describe(roots: Sequence[Expr], positions: Positions) -> str:

@@ -4,7 +4,8 @@ import hashlib
 import linecache
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ import torch
 from detassign.backends.batched import TILE
 from detassign.backends.plan import SIZES, TRUE, Argument, Buffer, Cells, Scan, Scratch, Slots, Sweep, Write
 from detassign.backends.triton.launches import side
-from detassign.formulas.expression import CLASS_FOLDS, Expr, walk
+from detassign.formulas.expression import CLASS_FOLDS, Expr, same_for_all_classes, walk
 
 _TYPES = {torch.bool: "tl.int1", torch.int32: "tl.int32", torch.int64: "tl.int64", torch.float32: "tl.float32"}
 _OPERATIONS = {
@@ -120,8 +121,9 @@ class Launch:
             folding.line("if kernels.anywhere(live):")
             folding.depth += 1
         folding.line(f"live = live & {folding.value(scan.keep)}")
-        for write in scan.writes:
-            folding.fold(write)
+        with folding.each_channel(write.value for write in scan.writes) if scan.per_channel else nullcontext():
+            for write in scan.writes:
+                folding.fold(write)
         return listing.text(), folding.text()
 
     def _function(self, name: str, indices: Sequence[str]) -> "_Function":
@@ -207,21 +209,25 @@ class _Function:
         return self._name(_OPERATIONS[expr.op].format(*args, type=_TYPES[expr.dtype]))
 
     def _over_classes(self, fold: Expr) -> str:
-        for part in walk(fold.args, stop=lambda expr: "channel" not in expr.variables):
-            if "channel" not in part.variables:
-                self.value(part)
         total = self._name(f"tl.full(live.shape, {_literal(CLASS_FOLDS[fold.op])}, tl.float32)")
+        with self.each_channel(fold.args):
+            term = self.value(fold.args[0])
+            higher = f"tl.where(({term} > {total}) | ({term} != {term}), {term}, {total})"
+            self.line(f"{total} = {total} + {term}" if fold.op == "class_sum" else f"{total} = {higher}")
+        return total
+
+    @contextmanager
+    def each_channel(self, roots: Iterable[Expr]) -> Iterator[None]:
+        for part in same_for_all_classes(roots):
+            self.value(part)
         outside = dict(self._known)
         self.line("channel = tl.full([], 0, tl.int32)")
         self.line("while channel < channels:")
         self.depth += 1
-        term = self.value(fold.args[0])
-        higher = f"tl.where(({term} > {total}) | ({term} != {term}), {term}, {total})"
-        self.line(f"{total} = {total} + {term}" if fold.op == "class_sum" else f"{total} = {higher}")
+        yield
         self.line("channel += 1")
         self.depth -= 1
         self._known = outside
-        return total
 
 
 def device_function(formula: Expr, variables: Sequence[Expr]) -> Any:

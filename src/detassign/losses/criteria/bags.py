@@ -46,7 +46,7 @@ class AutoAssignLoss(Criterion):
     _on_pairs = True
     _has_objectness = True
 
-    def _terms(self, step: Step) -> dict[str, Tensor]:
+    def _listed_terms(self, step: Step) -> dict[str, Tensor]:
         rule, bags, objects = self.assigner, step.assignment, step.assignment.objects
         if not isinstance(rule, AutoAssign) or not isinstance(bags, WeightedBags):
             raise ValueError("AutoAssignLoss needs the bags themselves, not a sample of them")
@@ -86,7 +86,7 @@ class FreeAnchorLoss(Criterion):
     _rules = (FreeAnchor,), "it needs that rule's bags"
     _on_pairs = True
 
-    def _terms(self, step: Step) -> dict[str, Tensor]:
+    def _listed_terms(self, step: Step) -> dict[str, Tensor]:
         bags, positives = step.assignment, step.positives
         if not isinstance(bags, AnchorBags):
             raise ValueError("FreeAnchorLoss needs the bags themselves, not a sample of them")
@@ -101,7 +101,7 @@ class FreeAnchorLoss(Criterion):
         rows = sizes if positives.places.live is None else torch.full_like(sizes, bags.pair_count.shape[1])
         mean_max = per_bag(weight * confidence, "sum", rows) / per_bag(weight, "sum", rows).clamp(min=_TINY)
         (count,) = self._averaged((sizes > 0).sum())
-        negatives = negatives * torch.where(diverged, torch.nan, 1 - self.alpha)
+        negatives = negatives * (diverged.sum() + (1 - self.alpha))
         return {
             "positive": (_surprise(mean_max) * (sizes > 0)).sum() * self.alpha / count.clamp(min=1),
             "negative": negatives / (count * bags.pair_count.shape[1]).clamp(min=1),

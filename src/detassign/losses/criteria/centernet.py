@@ -35,7 +35,7 @@ class CenterNetLoss(Criterion):
     _rules = (CenterNet,), "it needs a heat map"
     _on_pairs = True
 
-    def _terms(self, step: Step) -> dict[str, Tensor]:
+    def _listed_terms(self, step: Step) -> dict[str, Tensor]:
         assignment, positives = step.assignment, step.positives
         if not isinstance(assignment, HeatmapAssignment):
             raise ValueError("CenterNetLoss needs the heat map itself, not a sample of it")

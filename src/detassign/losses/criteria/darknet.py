@@ -67,7 +67,7 @@ class YOLOv1Loss(_SquaredObjectness):
             raise ValueError(f"{self.coder} is for a Grid of one level, with size_scale cells along each side")
         return objects.batch_size, int(cells) ** 2 if name == "logits" else priors.count
 
-    def _terms(self, step: Step) -> dict[str, Tensor]:
+    def _listed_terms(self, step: Step) -> dict[str, Tensor]:
         positives = step.positives
         code = torch.stack(list(self.coder.code(step.target_box, step.place)), 1)
         cell = positives.prior // step.priors.layout.shapes_per_cell[0]
@@ -101,7 +101,7 @@ class YOLOv2Loss(_SquaredObjectness):
         assert outputs.objectness is not None
         return widened(outputs.logits).softmax(2) * widened(outputs.objectness).sigmoid()[..., None]
 
-    def _terms(self, step: Step) -> dict[str, Tensor]:
+    def _listed_terms(self, step: Step) -> dict[str, Tensor]:
         positives = step.positives
         errors = (_activated(step.regression) - _activated_code(self.coder, step)).square().sum(1)
         box = step.total(errors * _size_weight(step)) * (self.box_weight / 2)
@@ -138,7 +138,7 @@ class YOLOv3Loss(Criterion):
     _on_pairs, _scanned = True, ("objectness",)
     _has_objectness = True
 
-    def _terms(self, step: Step) -> dict[str, Tensor]:
+    def _listed_terms(self, step: Step) -> dict[str, Tensor]:
         positives, assignment, shown = step.positives, step.assignment, step.shown()
         flat = positives.image * step.priors.count + positives.prior
         new_class = _is_first(torch.where(positives.owner >= 0, flat * step.logits.shape[2] + positives.label, -1))

@@ -46,7 +46,7 @@ class GuidedAnchoringLoss(Criterion):
         assert outputs.objectness is not None
         return outputs.objectness.sigmoid()[..., None]
 
-    def _terms(self, step: Step) -> dict[str, Tensor]:
+    def _listed_terms(self, step: Step) -> dict[str, Tensor]:
         rule, assignment = self.assigner.core(None), step.assignment
         guidance = assignment.source if isinstance(assignment, SampledAssignment) else assignment
         assert isinstance(rule, GuidedAnchoring)
@@ -60,7 +60,9 @@ class GuidedAnchoringLoss(Criterion):
         sides = 1 - torch.minimum(wanted / (size + _EPS), size / (wanted + _EPS))
         shapes = (smooth_l1(centers, self.beta) + smooth_l1(sides, self.beta)).sum(1)
         count = normaliser_of(
-            step, trained_on(assignment), "positives_floored" if guidance is assignment else "sampled_floored"
+            step.per_image(step.positives.weight),
+            trained_on(assignment),
+            "positives_floored" if guidance is assignment else "sampled_floored",
         )
         return {
             "location": (locations * guidance.location_weight).mean() * (_CELLS_PER_LOCATION * self.location_weight),

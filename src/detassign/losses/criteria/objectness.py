@@ -9,10 +9,12 @@ from detassign.losses.box_terms import L1, BoxTerm, CIoU, IoU
 from detassign.losses.class_terms import BCE, ClassTerm
 from detassign.losses.criteria.two_heads import TwoHeads
 from detassign.losses.criterion import Criterion
+from detassign.losses.head import Head, Terms
 from detassign.losses.positives import trained_on
-from detassign.losses.reading import Places, class_sums_apart
 from detassign.losses.step import Step
-from detassign.losses.sums import objectness_loss
+from detassign.losses.summands import AtPositives, Classes, Objectness, Summand, box_loss
+from detassign.losses.sums import class_rows, objectness_loss
+from detassign.losses.tally import tally
 from detassign.rules.best_shape import BestShape
 from detassign.rules.shape_ratio import ShapeRatio
 from detassign.rules.yolov7 import YOLOv7
@@ -38,19 +40,15 @@ class YOLOXLoss(Criterion):
     _scanned = ("objectness",)
     _has_objectness = True
 
-    def _terms(self, step: Step) -> dict[str, Tensor]:
-        assignment = step.assignment
-        count = self._averaged(step.positives.weight.sum())[0].clamp(min=1)
-        objectness = torch.where(trained_on(assignment), objectness_loss(step.objectness, assignment.positive), 0)
-        classes = _class_rows(_BCE, step, step.positives.of_priors(assignment.quality), 0.0)
-        box = step.total(step.box_losses(self.box_term))
-        l1 = step.total(step.box_losses(_L1)) if self.l1_weight else torch.zeros_like(box)
-        return {
-            "box": box * self.box_weight / count,
-            "objectness": objectness.sum() * self.objectness_weight / count,
-            "class": step.total(classes) * self.class_weight / count,
-            "l1": l1 * self.l1_weight / count,
+    def _terms(self, head: Head) -> Terms:
+        terms: dict[str, tuple[float, Summand]] = {
+            "box": (self.box_weight, AtPositives(box_loss, self.box_term)),
+            "objectness": (self.objectness_weight, Objectness(_BCE)),
+            "class": (self.class_weight, Classes(_BCE, "quality", positives_only=True)),
+            "l1": (self.l1_weight, AtPositives(box_loss, _L1) if self.l1_weight else AtPositives()),
         }
+        sums = tally(head, terms)
+        return sums.over(self._averaged(sums.counts[0].sum())[0].clamp(min=1))
 
 
 @dataclass(eq=False, kw_only=True)
@@ -78,7 +76,7 @@ class YOLOv5Loss(TwoHeads):
     _on_pairs, _scanned, _second_follows_first = True, ("objectness",), True
     _has_objectness = True
 
-    def _terms(self, step: Step) -> dict[str, Tensor]:
+    def _listed_terms(self, step: Step) -> dict[str, Tensor]:
         positives, counts, classes = step.positives, step.priors.counts, step.logits.shape[2]
         level = step.place.level.long() * (positives.weight > 0)
         pairs = positives.weight.new_zeros(len(counts)).index_add_(0, level, positives.weight)
@@ -95,7 +93,9 @@ class YOLOv5Loss(TwoHeads):
             for own, weight in zip(levels, self._levels(len(counts)), strict=True)
         ]
 
-        rows = _class_rows(self.class_term, step, 1 - self.label_smoothing / 2, self.label_smoothing / 2)
+        rows = class_rows(
+            self.class_term, step.logits, positives, 1 - self.label_smoothing / 2, self.label_smoothing / 2
+        )
         return {
             "box": step.total(box * share) * self.box_weight,
             "objectness": torch.stack(means).sum() * self.objectness_weight,
@@ -107,11 +107,3 @@ class YOLOv5Loss(TwoHeads):
         if len(weights) != count:
             raise ValueError(f"there are level_weights for {len(weights)} levels, and the priors have {count}")
         return weights
-
-
-def _class_rows(term: ClassTerm, step: Step, own: Tensor | float, others: float) -> Tensor:
-    """`[P]`: each positive's sum over the classes, with one target for its `own` and one for the `others`."""
-    rows, label = step.positives.of_priors(step.logits), step.positives.label
-    entries = Places((torch.zeros_like(label), torch.arange(len(label), device=label.device), label))
-    sums, logit = class_sums_apart(type(term).at_target, term, rows[None], entries, rows.new_full((), others))
-    return sums[0] + term(logit, own if isinstance(own, Tensor) else torch.full_like(logit, own))

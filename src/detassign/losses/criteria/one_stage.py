@@ -1,29 +1,25 @@
 """The focal-loss detectors: RetinaNet, FCOS, ATSS, FSAF, OTA, TOOD, PAA and RTMDet."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from detassign.losses.box_terms import BoxTerm, GIoU, IoU
+from detassign.formulas.expression import Value
+from detassign.losses.box_terms import BoxTerm, GIoU
 from detassign.losses.class_terms import BCE, ClassTerm, Focal
 from detassign.losses.criterion import Criterion
+from detassign.losses.head import Head, Terms
 from detassign.losses.outputs import Channels, HeadOutputs
-from detassign.losses.step import Step
-from detassign.losses.sums import sigmoid_sums
+from detassign.losses.summands import AtPositives, Classes, Positive, Rating, Summand, box_loss
+from detassign.losses.tally import tally
 
 Normaliser = Literal[
     "positives", "positives_floored", "positives_or_priors", "positives_or_images", "per_image", "quality"
 ]
 Weighting = Literal["none", "centerness", "quality"]
-_BCE, _IOU = BCE(), IoU()
-
-
-class _Stage(NamedTuple):
-    class_term: ClassTerm
-    normaliser: Normaliser
-    box_weighting: Weighting
+_BCE = BCE()
 
 
 @dataclass(eq=False, kw_only=True)
@@ -59,47 +55,30 @@ class OneStageLoss(Criterion):
     def scores(self, outputs: HeadOutputs) -> Tensor:
         return super().scores(outputs).sqrt() if self.branch else super().scores(outputs)
 
-    def _terms(self, step: Step) -> dict[str, Tensor]:
-        stage, positives = _Stage(self.class_term, self.normaliser, self.box_weighting), step.positives
-        if self.warmup_class_term is not None and self.assigner.core(step.epoch) is not self.assigner.core(None):
-            stage = _Stage(self.warmup_class_term, "positives", "centerness")
-        ratings = {"none": positives.weight}
-        if "quality" in (stage.normaliser, stage.box_weighting):
-            ratings["quality"] = positives.of_priors(step.assignment.quality)
-        if "centerness" in (self.branch, stage.box_weighting):
-            ratings["centerness"] = step.centerness() * positives.weight
-        if self.branch == "iou":
-            ratings["iou"] = 1 - step.box_losses(_IOU).detach()
-
-        target = ratings["quality" if stage.normaliser == "quality" else "none"]
-        classes = sigmoid_sums(stage.class_term, step.logits, step.assignment, positives, target).sum(1)
-        count, box_total = self._averaged(
-            self._count(step, stage.normaliser, target), ratings[stage.box_weighting].sum()
-        )
-        share = self._share(step, stage.normaliser, count)
-        own_share = share[positives.image] * positives.weight
-        if stage.normaliser == "positives_or_images":
-            share = share.clamp(max=1 / step.images)
-        if stage.box_weighting != "none":
-            box_share = ratings[stage.box_weighting] / box_total.clamp(min=self.box_floor)
-        else:
-            box_share = own_share
-        terms = {
-            "class": self.class_weight * (classes * share).sum(),
-            "box": self.box_weight * (step.box_losses(self.box_term) * box_share).sum(),
+    def _terms(self, head: Head) -> Terms:
+        term, normaliser, weighting = self.class_term, self.normaliser, self.box_weighting
+        if self.warmup_class_term is not None and self.assigner.core(head.epoch) is not self.assigner.core(None):
+            term, normaliser, weighting = self.warmup_class_term, "positives", "centerness"
+        target: Rating = "quality" if normaliser == "quality" else "none"
+        terms: dict[str, tuple[float, Summand]] = {
+            "class": (self.class_weight, Classes(term, target)),
+            "box": (self.box_weight, AtPositives(box_loss, self.box_term, weighting)),
         }
         if self.branch is not None:
-            rated = _BCE(positives.of_priors(step.objectness), ratings[self.branch])
-            terms[self.branch] = self.branch_weight * (rated * own_share).sum()
-        return terms
+            terms[self.branch] = self.branch_weight, AtPositives(_branch_loss, self.branch)
+        sums = tally(head, terms, (target,) if weighting == "none" else (target, weighting))
 
-    def _count(self, step: Step, normaliser: Normaliser, target: Tensor) -> Tensor:
-        return step.per_image(target).clamp(min=1).sum() if normaliser == "positives_floored" else target.sum()
-
-    def _share(self, step: Step, normaliser: Normaliser, count: Tensor) -> Tensor:
-        """`[B]`: what each image's sums are multiplied by."""
-        if normaliser == "per_image":
-            return 1 / (step.per_image(step.positives.weight).clamp(min=1) * step.images)
+        counts = sums.counts[0].clamp(min=1) if normaliser in ("positives_floored", "per_image") else sums.counts[0]
+        count, *box_total = self._averaged(counts.sum(), *[weights.sum() for weights in sums.counts[1:]])
         if normaliser == "positives_or_priors":
-            count = torch.where(count > 0, count, step.assignment.matched.numel())
-        return (1 / count.clamp(min=1)).expand(step.images)
+            count = torch.where(count > 0, count, head.assignment.matched.numel())
+        count = counts * head.images if normaliser == "per_image" else count.clamp(min=1)
+        if not box_total and normaliser != "positives_or_images":
+            return sums.over(count)
+        of_classes = count.clamp(min=head.images) if normaliser == "positives_or_images" else count
+        of_boxes = box_total[0].clamp(min=self.box_floor).expand_as(count) if box_total else count
+        return sums.over(torch.stack([of_classes, of_boxes, count][: len(terms)]).view(len(terms), -1))
+
+
+def _branch_loss(target: Rating, positive: Positive) -> Value:
+    return _BCE.at_target(positive.objectness, positive.rating(target))

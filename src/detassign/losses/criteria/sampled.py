@@ -7,11 +7,14 @@ import torch
 from torch import Tensor
 
 from detassign.losses.box_terms import BoxTerm, SmoothL1
+from detassign.losses.class_terms import BCE
 from detassign.losses.criterion import Criterion
+from detassign.losses.head import Head, Terms
 from detassign.losses.outputs import Channels, HeadOutputs
 from detassign.losses.positives import trained_on
-from detassign.losses.step import Step
-from detassign.losses.sums import objectness_loss, softmax_scores, softmax_sums
+from detassign.losses.summands import AtPositives, Objectness, box_loss
+from detassign.losses.sums import BACKGROUND_COLUMNS, objectness_loss, softmax_scores, softmax_sums
+from detassign.losses.tally import tally
 from detassign.sampling.mining import mine_hard_negatives
 from detassign.sampling.ranking import count
 from detassign.structures.checks import widened
@@ -46,6 +49,10 @@ class SampledLoss(Criterion):
             0 if self.background is None else num_classes + 1, self.coder.channels, int(self.background is None)
         )
 
+    @property
+    def _background_column(self) -> int | None:
+        return BACKGROUND_COLUMNS[self.background]
+
     def scores(self, outputs: HeadOutputs) -> Tensor:
         if self.background is None:
             assert outputs.objectness is not None
@@ -64,23 +71,28 @@ class SampledLoss(Criterion):
         rows = columns if self.background == "first" and outputs.regression.shape[2] == columns else columns - 1
         return ("C",), (rows, self.coder.channels), ()
 
-    def _terms(self, step: Step) -> dict[str, Tensor]:
-        assignment = step.assignment
-        if self.background is None:
-            losses = objectness_loss(step.objectness, assignment.positive)
+    def _terms(self, head: Head) -> Terms:
+        assignment, outputs, kept = head.assignment, head.outputs, trained_on(head.assignment)
+        box = self.box_weight, AtPositives(box_loss, self.box_term)
+        if self.background is None and self.negatives_per_positive is None:
+            sums = tally(head, {"class": (self.class_weight, Objectness(BCE())), "box": box})
         else:
-            losses = softmax_sums(step.logits, assignment, step.positives, self.background)
-        kept = trained_on(assignment)
-        if self.negatives_per_positive is not None:
-            kept = kept & mine_hard_negatives(assignment, losses, self.negatives_per_positive).sampled
-        total = self._averaged(normaliser_of(step, kept, self.normaliser))[0].clamp(min=1)
-        return {
-            "class": torch.where(kept, losses, 0).sum() * self.class_weight / total,
-            "box": step.total(step.box_losses(self.box_term)) * self.box_weight / total,
-        }
+            if self.background is None:
+                assert outputs.objectness is not None
+                losses = objectness_loss(outputs.objectness, assignment.positive)
+            else:
+                assert outputs.logits is not None
+                losses = softmax_sums(outputs.logits, assignment, self.background)
+            if self.negatives_per_positive is not None:
+                kept = kept & mine_hard_negatives(assignment, losses, self.negatives_per_positive).sampled
+            sums = tally(head._replace(outputs=HeadOutputs(None, outputs.regression)), {"box": box})
+            classes = torch.where(kept, losses, 0).sum(1) * self.class_weight
+            sums = sums._replace(names=("class", "box"), sums=torch.cat([classes[None], sums.sums]))
+        return sums.over(self._averaged(normaliser_of(sums.counts[0], kept, self.normaliser))[0].clamp(min=1))
 
 
-def normaliser_of(step: Step, kept: Tensor, kind: Normaliser) -> Tensor:
-    positives, floor = step.per_image(step.positives.weight), int(kind.endswith("floored"))
+def normaliser_of(positives: Tensor, kept: Tensor, kind: Normaliser) -> Tensor:
+    """`positives` has each image's number."""
+    floor = int(kind.endswith("floored"))
     total = positives.clamp(min=floor).sum()
     return total + (count(kept) - positives).clamp(min=floor).sum() if kind.startswith("sampled") else total

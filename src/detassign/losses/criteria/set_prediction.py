@@ -18,7 +18,7 @@ from detassign.losses.fused import fused
 from detassign.losses.outputs import Channels, HeadOutputs
 from detassign.losses.positives import trained_on
 from detassign.losses.step import Step
-from detassign.losses.sums import sigmoid_sums, softmax_scores, softmax_sums
+from detassign.losses.sums import BACKGROUND_COLUMNS, sigmoid_sums, softmax_scores, softmax_sums
 from detassign.structures.layout import Layout, send
 
 
@@ -44,18 +44,22 @@ class SetPredictionLoss(Criterion):
     def channels(self, num_classes: int) -> Channels:
         return Channels(num_classes + (self.background is not None), self.coder.channels, 0)
 
+    @property
+    def _background_column(self) -> int | None:
+        return BACKGROUND_COLUMNS[self.background]
+
     def scores(self, outputs: HeadOutputs) -> Tensor:
         assert outputs.logits is not None
         return super().scores(outputs) if self.background is None else softmax_scores(outputs.logits, self.background)
 
-    def _terms(self, step: Step) -> dict[str, Tensor]:
+    def _listed_terms(self, step: Step) -> dict[str, Tensor]:
         assignment, positives = step.assignment, step.positives
         count = self._averaged(positives.weight.sum())[0].clamp(min=1)
         if self.background is None:
             classes = sigmoid_sums(self.class_term, step.logits, assignment, positives, positives.weight).sum() / count
         else:
             weight = torch.where(assignment.positive, 1, self.background_weight) * trained_on(assignment)
-            losses = softmax_sums(step.logits, assignment, positives, self.background)
+            losses = softmax_sums(step.logits, assignment, self.background)
             classes = (losses * weight).sum() / weight.sum().clamp(min=1)
         code, settings = self.coder.summary(step.regression), (self.coder, step.priors.layout)
         distances = fused(_distance, settings, code, step.table, step.target, _image_sizes(step))

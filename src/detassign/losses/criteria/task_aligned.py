@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
-
-from detassign.losses.box_terms import BoxTerm, CIoU, ProbIoU, distribution_focal
+from detassign.formulas.expression import Value
+from detassign.formulas.ops import exp, log, sin
+from detassign.losses.box_terms import BoxTerm, CIoU, ProbIoU, binned_loss
 from detassign.losses.class_terms import BCE, ClassTerm
-from detassign.losses.coders import DistanceBins, Rotated
+from detassign.losses.coders import Coder, DistanceBins, Rotated
 from detassign.losses.criteria.two_heads import TwoHeads
-from detassign.losses.step import Step
-from detassign.losses.sums import sigmoid_sums
+from detassign.losses.head import Head, Terms
+from detassign.losses.summands import AtPositives, Classes, Positive, Summand, box_loss
+from detassign.losses.tally import tally
 
 
 @dataclass(eq=False, kw_only=True)
@@ -30,35 +30,19 @@ class TaskAlignedLoss(TwoHeads):
     distance_weight: float = 1.5
     times_batch_size: bool = True
 
-    def _terms(self, step: Step) -> dict[str, Tensor]:
-        quality = step.positives.of_priors(step.assignment.quality)
-        (total,) = self._averaged(quality.sum())
-        share = (step.images if self.times_batch_size else 1) / total.clamp(min=1)
-        classes = sigmoid_sums(self.class_term, step.logits, step.assignment, step.positives, quality)
-        own = {
-            name: (losses * quality).sum() * (share * weight)
-            for name, (weight, losses) in self._own_terms(step).items()
-        }
-        return {"box": own.pop("box"), "class": classes.sum() * (share * self.class_weight), **own}
-
-    def _own_terms(self, step: Step) -> dict[str, tuple[float, Tensor]]:
-        """The weight and the `[P]` losses of each term on the positives."""
-        box = self.box_weight, step.box_losses(self.box_term)
-        return {"box": box, "distance": (self.distance_weight, self._distance_losses(step))}
-
-    def _distance_losses(self, step: Step) -> Tensor:
-        sides = self.coder.sides if isinstance(self.coder, Rotated) else self.coder
-        outputs, code = step.regression[:, : sides.channels], list(self.coder.code(step.target_box, step.place))[:4]
-        if isinstance(sides, DistanceBins):
-            return distribution_focal(outputs, torch.stack(code, 1))
-        if step.priors.size is None:
+    def _terms(self, head: Head) -> Terms:
+        if head.priors.size is None and not isinstance(_sides(self.coder), DistanceBins):
             raise ValueError("the distance term is a share of the image: give Priors an image_size")
-        height, width = step.priors.size
-        predicted = torch.stack(sides.box(outputs.unbind(1), step.place), 1)
-        error = (
-            predicted - (step.target if sides is self.coder else torch.stack(sides.box(code, step.place), 1))
-        ).abs()
-        return (error[:, 0::2] / width + error[:, 1::2] / height).sum(1) / 4
+        sums = tally(head, self._summands(), ["quality"])
+        total = self._averaged(sums.counts[0].sum())[0].clamp(min=1)
+        return sums.over(total / head.images if self.times_batch_size else total)
+
+    def _summands(self) -> dict[str, tuple[float, Summand]]:
+        return {
+            "box": (self.box_weight, AtPositives(box_loss, self.box_term, "quality")),
+            "class": (self.class_weight, Classes(self.class_term, "quality")),
+            "distance": (self.distance_weight, AtPositives(_distance_loss, None, "quality")),
+        }
 
 
 @dataclass(eq=False, kw_only=True)
@@ -69,8 +53,26 @@ class RotatedTaskAlignedLoss(TaskAlignedLoss):
     box_term: BoxTerm = ProbIoU()
     angle_weight: float = 1.0
 
-    def _own_terms(self, step: Step) -> dict[str, tuple[float, Tensor]]:
-        box = step.target_box
-        squareness = (-(box.width / box.height).log().square() / 9).exp()
-        error = (2 * (step.regression[:, -1] - box.angle)).sin().square()
-        return super()._own_terms(step) | {"angle": (self.angle_weight, squareness * error)}
+    def _summands(self) -> dict[str, tuple[float, Summand]]:
+        return super()._summands() | {"angle": (self.angle_weight, AtPositives(_angle_loss, None, "quality"))}
+
+
+def _sides(coder: Coder) -> Coder:
+    return coder.sides if isinstance(coder, Rotated) else coder
+
+
+def _distance_loss(_: None, positive: Positive) -> Value:
+    coder, place, sides = positive.coder, positive.place, _sides(positive.coder)
+    outputs, code = positive.outputs[: sides.channels], list(coder.code(positive.target, place))[:4]
+    if isinstance(sides, DistanceBins):
+        return binned_loss(None, outputs, code)
+    assert positive.image_size is not None
+    wanted = positive.target if sides is coder else sides.box(code, place)
+    corners = zip(sides.box(outputs, place), wanted, [*positive.image_size] * 2, strict=True)
+    return sum([abs(got - corner) / extent for got, corner, extent in corners]) / 4
+
+
+def _angle_loss(_: None, positive: Positive) -> Value:
+    box = positive.target
+    squareness = exp(-(log(box.width / box.height) ** 2) / 9)
+    return squareness * sin(2 * (positive.outputs[-1] - box.angle)) ** 2

@@ -26,7 +26,7 @@ class YOLOFLoss(Criterion):
 
     _on_pairs = True
 
-    def _terms(self, step: Step) -> dict[str, Tensor]:
+    def _listed_terms(self, step: Step) -> dict[str, Tensor]:
         assignment = step.assignment
         shown = Positives.matched(assignment, self.assigner.core(step.epoch).most_positives(step.priors.layout))
         (count,) = self._averaged(assignment.positive.sum(1).clamp(min=1).sum())
