@@ -22,6 +22,7 @@ sys.modules.setdefault("mmcv._ext", mock.MagicMock())  # mmcv-lite lacks it.
 
 # ruff: noqa: E402
 import mmdet
+from mmdet.models.utils import unpack_gt_instances
 from mmdet.registry import MODELS, TASK_UTILS
 from mmdet.structures import DetDataSample
 from mmengine import Config, ConfigDict, DefaultScope
@@ -213,7 +214,7 @@ def test_patched_detr_training_equals_the_stock_one(focal):
         changed.train_cfg.assigner.match_costs[0] = ConfigDict(type="FocalLossCost", weight=2.0)
     stock = build(changed)
     patched = patch(copy.deepcopy(stock))
-    with da.backend("reference"), pytest.warns(UserWarning, match="cannot ignore"):
+    with da.backend("reference"):
         assert_same_training(stock, patched, partial(step_of, regions=True), steps=2)
     assert isinstance(patched.bbox_head.assigner.choice.rule, da.Hungarian)
 
@@ -292,21 +293,65 @@ def test_copies_stay_patched_and_unpatch_leaves_nothing(name):
         assert [losses(other) for other in copies] == [wanted] * 2
 
 
-def test_regions_are_honoured_or_the_user_is_told():
-    inputs = batch(regions=True)
+@pytest.mark.filterwarnings("error:detassign")
+@pytest.mark.parametrize("name", ["retinanet", "fcos", "yolox", "detr"])
+def test_the_models_own_rule_disregards_regions_as_the_stock_one_does(name):
+    stock, inputs = build(name), batch(regions=True)
+    assert losses(stock, inputs) == losses(stock)
+    with da.backend("reference"):
+        assert losses(patch(copy.deepcopy(stock)), inputs) == pytest.approx(losses(stock), rel=1e-5)
+
+
+def test_a_named_rule_honours_regions():
     with da.backend("reference"):
         named = patch(build("retinanet"), "retinanet")
-        assert losses(named, inputs) != losses(named)
-        for name, message in (("retinanet", "ignore_iof_thr"), ("fcos", "cannot ignore"), ("yolox", "cannot ignore")):
-            with pytest.warns(UserWarning, match=message):
-                losses(patch(build(name)), inputs)
+        assert losses(named, batch(regions=True)) != losses(named)
 
 
-def test_a_named_assigner_under_yolox_tells_of_regions():
+@pytest.mark.parametrize("counts", [(5, 0, 3), (0, 0, 0)])
+@pytest.mark.parametrize(("name", "output"), [("fcos", 0), ("yolox", 2)])
+def test_a_named_rule_takes_regions_out_of_a_loss_that_has_no_weights(name, output, counts):
+    """FCOS teaches the background through its classes, and YOLOX through its objectness."""
+    model, (images, plain) = patch(build(name), name), batch(counts=counts)
+    head, marked = model.bbox_head, batch(counts=counts, regions=True)[1]
+    outputs = head(model.extract_feat(images))
+
+    def gradients(samples):
+        instances, regions, metas = unpack_gt_instances(samples)
+        with da.backend("reference"):
+            total = sum(head.loss_by_feat(*outputs, instances, metas, regions).values())
+        return [level[:, 0].flatten(1) for level in torch.autograd.grad(total, outputs[output])]
+
+    for stride, without, ignoring in zip(head.strides, gradients(plain), gradients(marked), strict=True):
+        rows, columns = (torch.arange(0, side, stride) + stride / 2 for side in PADDED)
+        inside = ((rows < 70)[:, None] & (columns < 90)).flatten()
+        assert without.all()
+        assert not ignoring[1, inside].any()  # This image has no objects.
+        assert ignoring[without < 0].equal(without[without < 0])  # Positives stay.
+        assert ignoring[:, ~inside].equal(without[:, ~inside])
+
+
+def test_a_named_rule_ignores_detrs_spare_queries_in_a_region():
+    changed = config("detr")
+    changed.bbox_head.loss_cls = ConfigDict(type="FocalLoss", use_sigmoid=True)
+    model, (images, samples), weights = patch(build(changed), "hungarian"), batch(), []
+    samples[2].ignored_instances = InstanceData(bboxes=torch.tensor([[0.0, 0, 160, 128]]))
+    model.bbox_head.loss_cls.register_forward_pre_hook(lambda _, args: weights.append(args[2].view(3, -1).sum(1)))
+    with da.backend("reference"):
+        losses(model, (images, samples))
+        losses(model)
+    assert torch.stack(weights).tolist() == [[12, 12, 3]] * 2 + [[12, 12, 12]] * 2  # Two decoder layers.
+
+
+@pytest.mark.filterwarnings("error:detassign")
+def test_a_named_assigner_under_yolox_needs_the_hook_for_regions():
     changed = config("yolox")
     changed.train_cfg.assigner = ConfigDict(type="DetassignAssigner", method="yolox")
-    with da.backend("reference"), pytest.warns(UserWarning, match="cannot ignore"):
-        losses(build(changed), batch(regions=True))
+    model, inputs = build(changed), batch(regions=True)
+    with da.backend("reference"):
+        with pytest.warns(UserWarning, match="add DetassignHook"):
+            alone = losses(model, inputs)
+        assert losses(patch(model), inputs)["loss_obj"] < alone["loss_obj"]
 
 
 def test_a_warm_up_that_would_never_end_is_refused(monkeypatch):

@@ -62,9 +62,14 @@ class DetassignAssigner(assigners.BaseAssigner):  # type: ignore[misc]
 
     def _one_image(self, call: Call) -> Assignment:
         rule = self.rule_for(call)
-        if call.from_yolox and has_regions([call.regions]):
-            self._warn_once("YOLOX's loss cannot ignore a prior, so ignore regions are trained as background")
-        objects = read_objects([call.instances], self.regions([call.regions]))
+        regions = self.regions([call.regions])
+        if call.from_yolox and has_regions(regions) and not self._warned:
+            self._warned = True
+            warnings.warn(
+                "detassign: an assigner alone cannot keep ignore regions out of YOLOX's loss: add DetassignHook",
+                stacklevel=1,
+            )
+        objects = read_objects([call.instances], regions)
         softmax = isinstance(rule, Hungarian) and rule.class_cost == "probability"
         priors = call.priors(with_levels=not (self.on_proposals or isinstance(rule.core(None), MaxIoU)))
         return rule(priors, objects, call.predictions(softmax), epoch=self._epoch())
@@ -81,19 +86,7 @@ class DetassignAssigner(assigners.BaseAssigner):  # type: ignore[misc]
         return runner_epoch(self.choice.rule)
 
     def regions(self, given: Sequence[Any] | None) -> Sequence[Any] | None:
-        if self.choice.reads_regions:
-            return given
-        if has_regions(given):
-            self._warn_once(
-                "ignore regions are trained as background, as the stock assigner of this config has it; "
-                "to honour them, set its ignore_iof_thr or name a rule"
-            )
-        return None
-
-    def _warn_once(self, message: str) -> None:
-        if not self._warned:
-            self._warned = True
-            warnings.warn(f"detassign: {message}", stacklevel=2)
+        return given if self.choice.reads_regions else None
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "pos_iou_thr":

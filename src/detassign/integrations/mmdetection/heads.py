@@ -2,18 +2,21 @@
 
 import dataclasses
 import inspect
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from mmdet.models.task_modules.prior_generators import MlvlPointGenerator, anchor_inside_flags
 from mmdet.structures.bbox import get_box_tensor
-from torch import Tensor
+from torch import Tensor, nn
 
 from detassign.integrations.anchors import GridFinder, Pairs, shared_grid
 from detassign.integrations.mmdetection.assigners import DetassignAssigner
 from detassign.integrations.mmdetection.calls import Call, has_regions, read_objects
+from detassign.integrations.mmdetection.translation import Choice
 from detassign.integrations.patches import Patch
 from detassign.rules.anchor_rule import AnchorRule
 from detassign.rules.base import Rule
@@ -35,6 +38,14 @@ class _Step:
     image: int = 0
 
 
+@dataclasses.dataclass
+class _Aside:
+    """What goes around a head that neither passes on regions nor reads which priors are ignored."""
+
+    regions: Iterator[Any]  # For each call in turn.
+    ignored: Tensor | None = None  # In the latest call.
+
+
 class PatchedAssigner(DetassignAssigner):
     """It answers from its `step`, if the head has announced one, and otherwise assigns the one image."""
 
@@ -44,6 +55,7 @@ class PatchedAssigner(DetassignAssigner):
         self.patch, self.on_proposals = patch, on_proposals
         self.counts = not on_proposals  # Each object's own box is added to the proposals, so none is lost there.
         self.step: _Step | None = None
+        self.aside: _Aside | None = None
 
     def _epoch(self) -> int | None:
         return self.patch.epoch_for(self.choice.rule)
@@ -64,7 +76,12 @@ class PatchedAssigner(DetassignAssigner):
         return torch.where(matched >= 0, matched - sum(map(len, step.instances[:image])), matched)
 
     def _one_image(self, call: Call) -> Assignment:
-        return self._counted(super()._one_image(call))
+        if self.aside is not None:
+            call.regions = next(self.aside.regions)
+        assignment = self._counted(super()._one_image(call))
+        if self.aside is not None:
+            self.aside.ignored = assignment.ignored[0]
+        return assignment
 
     def _counted(self, assignment: Assignment) -> Assignment:
         if self.counts:
@@ -87,11 +104,6 @@ class _Batched:
         finally:
             for assigner in self.assigners:
                 assigner.step = None
-
-    def _warn_of_regions(self, regions: Sequence[Any] | None) -> None:
-        if has_regions(regions):
-            name = type(self.head).__name__
-            self.patch.warn_once(f"{name}'s loss cannot ignore a prior, so ignore regions are trained as background")
 
 
 class _Anchors(list[Any]):
@@ -189,16 +201,27 @@ class PAABatches(AnchorBatches):
 
 
 class DETRRegions(_Batched):
-    """The head never looks at ignore regions, so its assigner cannot tell the user."""
+    """The head never looks at ignore regions. It goes through the images once for each decoder layer."""
 
-    def __init__(self, head: Any, patch: Patch) -> None:
+    def __init__(self, head: Any, patch: Patch, assigner: PatchedAssigner) -> None:
         super().__init__(head, patch, ())
+        self.assigner = assigner
         patch.replace(head, "loss", self.loss)
+        patch.replace(head, "_get_targets_single", self._get_targets_single)
 
     def loss(self, *args: Any, **keywords: Any) -> Any:
         samples = self._named("loss", args, keywords)["batch_data_samples"]
-        self._warn_of_regions([sample.get("ignored_instances") for sample in samples])
-        return type(self.head).loss(self.head, *args, **keywords)
+        regions = [sample.get("ignored_instances") for sample in samples]
+        self.assigner.aside = _Aside(itertools.cycle(regions)) if has_regions(regions) else None
+        try:
+            return type(self.head).loss(self.head, *args, **keywords)
+        finally:
+            self.assigner.aside = None
+
+    def _get_targets_single(self, *args: Any, **keywords: Any) -> tuple[Tensor, ...]:
+        labels, weights, *rest = type(self.head)._get_targets_single(self.head, *args, **keywords)
+        aside = self.assigner.aside
+        return labels, weights if aside is None else weights.masked_fill(aside.ignored, 0), *rest
 
 
 class YOLOXBatches(_Batched):
@@ -208,43 +231,43 @@ class YOLOXBatches(_Batched):
 
     def loss_by_feat(self, *args: Any, **keywords: Any) -> Any:
         given = self._named("loss_by_feat", args, keywords)
-        instances = given["batch_gt_instances"]
-        self._warn_of_regions(given.get("batch_gt_instances_ignore"))
-
-        def assign(rule: Rule, regions: Sequence[Any] | None, call: Call, epoch: int | None) -> Assignment:
-            logits, codes, objectness = (
-                _flattened(given[name], given[name][0].shape[1])
-                for name in ("cls_scores", "bbox_preds", "objectnesses")
-            )
-            cells = _cells([level.shape[2:] for level in given["cls_scores"]])
-            grid = _points(self.head.prior_generator, cells, shift=0.5)
-            centers, strides = grid.centers(codes.device), grid.strides(codes.device)
-            boxes = self.head._bbox_decode(torch.cat([centers - strides / 2, strides], 1), codes)
-            return rule(
-                grid, read_objects(instances, None), Predictions(logits, boxes, objectness[..., 0]), epoch=epoch
-            )
-
-        return self._run("loss_by_feat", _Step(instances, None, assign), given)
+        instances, (assigner,) = given["batch_gt_instances"], self.assigners
+        logits, codes, objectness = (
+            _flattened(given[name], given[name][0].shape[1]) for name in ("cls_scores", "bbox_preds", "objectnesses")
+        )
+        cells = _cells([level.shape[2:] for level in given["cls_scores"]])
+        grid = _points(self.head.prior_generator, cells, shift=0.5)
+        centers, strides = grid.centers(codes.device), grid.strides(codes.device)
+        boxes = self.head._bbox_decode(torch.cat([centers - strides / 2, strides], 1), codes)
+        rule, regions = assigner.choice.rule, assigner.regions(given.get("batch_gt_instances_ignore"))
+        # Not at the head's first request: it makes none for a batch that has regions and no objects.
+        predictions = Predictions(logits, boxes, objectness[..., 0])
+        assignment = rule(grid, read_objects(instances, regions), predictions, epoch=self.patch.epoch_for(rule))
+        with _leaving_out(self.head.loss_obj, lambda: assignment.ignored.reshape(-1, 1), regions):
+            return self._run("loss_by_feat", _Step(instances, None, lambda *_: assignment), given)
 
 
 class FCOSTargets(_Batched):
     """FCOS has no assigner: its `get_targets` is replaced."""
 
-    def __init__(self, head: Any, patch: Patch, rule: Rule) -> None:
+    def __init__(self, head: Any, patch: Patch, choice: Choice) -> None:
         super().__init__(head, patch, ())
-        self.rule = rule
+        self.rule, self._reads_regions = choice
         self._cells: Pairs | None = None
+        self._regions: Sequence[Any] | None = None
+        self._ignored: list[Tensor] = []
         patch.replace(head, "loss_by_feat", self.loss_by_feat)
         patch.replace(head, "get_targets", self.get_targets)
 
     def loss_by_feat(self, *args: Any, **keywords: Any) -> Any:
         given = self._named("loss_by_feat", args, keywords)
-        self._warn_of_regions(given.get("batch_gt_instances_ignore"))
+        self._regions = given.get("batch_gt_instances_ignore") if self._reads_regions else None
         self._cells = _cells([level.shape[2:] for level in given["cls_scores"]])
         try:
-            return type(self.head).loss_by_feat(**given)
+            with _leaving_out(self.head.loss_cls, lambda: torch.cat(self._ignored), self._regions):
+                return type(self.head).loss_by_feat(**given)
         finally:
-            self._cells = None
+            self._cells, self._regions, self._ignored = None, None, []
 
     def get_targets(self, points: list[Tensor], batch_gt_instances: Sequence[Any]) -> tuple[list[Tensor], list[Tensor]]:
         head, counts, centers = self.head, [len(level) for level in points], torch.cat(points).float()
@@ -252,8 +275,11 @@ class FCOSTargets(_Batched):
         if self._cells is not None:
             priors = _points(head.prior_generator, self._cells)
             centers = priors.centers(centers.device)  # Under autocast the head's own are rounded.
-        assignment = self.rule(priors, read_objects(batch_gt_instances, None), epoch=self.patch.epoch_for(self.rule))
+        objects = read_objects(batch_gt_instances, self._regions)
+        assignment = self.rule(priors, objects, epoch=self.patch.epoch_for(self.rule))
         self.patch.count(assignment)
+        if has_regions(self._regions):
+            self._ignored = [level.flatten() for level in assignment.ignored.split_with_sizes(counts, 1)]
         boxes = assignment.boxes()
         distances = torch.cat([centers - boxes[..., :2], boxes[..., 2:] - centers], 2).split_with_sizes(counts, 1)
         units = head.strides if head.norm_on_bbox else [1] * len(counts)
@@ -261,6 +287,17 @@ class FCOSTargets(_Batched):
             [level.flatten() for level in assignment.labels(fill=head.num_classes).split_with_sizes(counts, 1)],
             [level.flatten(0, 1) / unit for level, unit in zip(distances, units, strict=True)],
         )
+
+
+def _leaving_out(
+    loss: nn.Module, ignored: Callable[[], Tensor], regions: Sequence[Any] | None
+) -> AbstractContextManager[object]:
+    """Gives the ignored priors a weight of 0 in a loss to which its head passes no weights."""
+    if not has_regions(regions):
+        return nullcontext()
+    return loss.register_forward_pre_hook(
+        lambda _, args, keywords: (args, keywords | {"weight": (~ignored()).float()}), with_kwargs=True
+    )
 
 
 def _flattened(maps: Sequence[Tensor], channels: int) -> Tensor:

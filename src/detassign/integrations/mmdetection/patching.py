@@ -20,6 +20,7 @@ from detassign.integrations.mmdetection.heads import (
     PatchedAssigner,
     YOLOXBatches,
 )
+from detassign.integrations.mmdetection.translation import Choice
 from detassign.integrations.models import UnsupportedError, as_rule, is_stock
 from detassign.integrations.pairing import as_priors, check_pairing, sample_grid, without_sampler
 from detassign.integrations.patches import Model, Patch
@@ -110,7 +111,7 @@ class _DetectorPatch(Patch):
             _check_dense(head, kind, rule)
         if kind == "FCOSHead":
             radius = head.center_sample_radius if head.center_sampling else None
-            FCOSTargets(head, self, rule or FCOS(radius, head.regress_ranges))
+            FCOSTargets(head, self, Choice(rule or FCOS(radius, head.regress_ranges), reads_regions=rule is not None))
         elif kind == "YOLOFHead":
             self._swap(head, "assigner", rule)
         elif kind == "PAAHead":
@@ -131,7 +132,8 @@ class _DetectorPatch(Patch):
         assigner.counts = False  # Each decoder layer would count the objects again.
         if head.loss_cls.use_sigmoid and getattr(assigner.choice.rule, "class_cost", None) == "probability":
             raise UnsupportedError("a softmax class cost needs a background column, which a sigmoid head lacks")
-        DETRRegions(head, self)
+        if assigner.choice.reads_regions:
+            DETRRegions(head, self, assigner)
 
     def _swap(self, head: Any, attribute: str, rule: Rule | None) -> PatchedAssigner:
         assigner = PatchedAssigner(_source(head, getattr(head, attribute, None), rule), self)
