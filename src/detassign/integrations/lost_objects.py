@@ -35,21 +35,23 @@ class LostObjects:
 
     def __init__(self) -> None:
         self.history: list[EpochCounts] = []
-        self._counts: dict[torch.device, Tensor] = {}
+        self._counts: dict[torch.device, tuple[Tensor, Tensor]] = {}  # Each with the cuts, on its device.
 
     def add(self, assignment: Assignment) -> None:
         objects, device = assignment.objects, assignment.matched.device
-        area = objects.sizes().prod(1)
-        size = torch.bucketize(area, send([[cut**2 for cut in _CUTS]], torch.float32, device)[0], right=True)
-        real = torch.ones_like(size) if objects.valid is None else objects.valid.long()
-        counts = size.new_zeros(2 * len(SIZES)).index_add_(0, size + len(SIZES) * assignment.lost(), real)
-        self._counts[device] = self._counts[device] + counts if device in self._counts else counts
+        if device not in self._counts:
+            with torch.inference_mode(False):  # Later steps write to it, in any mode.
+                cuts = send([[cut**2 for cut in _CUTS]], torch.float32, device)[0]
+                self._counts[device] = cuts, torch.zeros(2 * len(SIZES), dtype=torch.int64, device=device)
+        cuts, counts = self._counts[device]
+        kind = torch.bucketize(objects.sizes().prod(1), cuts, right=True).add_(assignment.lost(), alpha=len(SIZES))
+        counts.index_add_(0, kind, torch.ones_like(kind) if objects.valid is None else objects.valid.long())
 
     def end_epoch(self, epoch: int | None = None) -> EpochCounts | None:
         """The counts since the last call, or `None` if there was no step. By default, epochs are numbered in turn."""
         if not self._counts:
             return None
-        kept, lost = torch.stack([counts.cpu() for counts in self._counts.values()]).sum(0).view(2, -1)
+        kept, lost = torch.stack([counts.cpu() for _, counts in self._counts.values()]).sum(0).view(2, -1)
         self._counts = {}
         objects, lost_objects = (dict(zip(SIZES, row.tolist(), strict=True)) for row in (kept + lost, lost))
         self.history.append(EpochCounts(len(self.history) if epoch is None else epoch, objects, lost_objects))

@@ -6,18 +6,19 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from detassign.backends.plan import SLOT
+from detassign.backends.plan import OBJECT, SLOT
 from detassign.formulas.boxes import depth, iou
 from detassign.formulas.classes import focal_cost
 from detassign.formulas.expression import cast
 from detassign.formulas.ops import floor, log, maximum
 from detassign.rules.base import MAX_TOPK, Rule
-from detassign.rules.sinkhorn import transport
+from detassign.rules.sinkhorn import Transport
 from detassign.steps.finish import finish
 from detassign.steps.pair import Pair, Unsuitable
+from detassign.steps.pairs import Packed
 from detassign.steps.runner import run
 from detassign.steps.scene import Scene
-from detassign.steps.search import given_pairs, near_center
+from detassign.steps.search import near_center
 from detassign.structures.assignment import Assignment
 from detassign.structures.batch import Batch
 from detassign.structures.objects import Objects
@@ -71,11 +72,10 @@ class OTA(Rule):
 
     def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> TransportAssignment:
         table = run(self, batch, "problem")
-        images, priors = batch.objects.batch_size, batch.priors.count
-        image = batch.objects.image.long().clamp(0, images - 1)
-        fields = table["gain"], table["count"], table["column"], table["supply"], image
-        share = transport(*fields, images, priors, self.sinkhorn_iterations)
-        outputs = run(self, batch.extended(prior=table["prior"], count=table["count"], share=share), "decide")
+        batch = batch.extended(**table)
+        for _ in range(self.sinkhorn_iterations - 1):
+            batch.tensors["potential"] = run(self, batch, "round")["next"]
+        outputs = run(self, batch, "decide")
         return TransportAssignment(outputs["matched"], batch.objects, outputs["quality"], table["supply"])
 
     def problem(self, scene: Scene) -> None:
@@ -86,22 +86,21 @@ class OTA(Rule):
         cost -= self.iou_weight * log(maximum(overlap, _LEAST_IOU))
         candidates = near_center(scene, self.center_radius).where(depth(pair.center, pair.object) > _LEAST_DEPTH)
 
-        width = self._most_candidates(pair)
-        table = candidates.top(width, by=-cost)
+        table = candidates.top(self._most_candidates(pair), by=-cost)
         best = table.top(self.iou_topk, by=overlap)
         supply = cast(maximum(floor(best.sum(best.value, at_most=1)), 1), torch.int32)
-        scene.export_objects(supply=supply * (best.best_prior >= 0))
-        # A column is named after one of its pairs, so that nothing has an entry for every prior.
-        first = table.best_object(by=-SLOT)
-        column = cast(first.owner, torch.int64) * width - cast(first.value, torch.int64)
-        table.export(gain=table.value / self.sinkhorn_eps, column=column)
+        scene.export_objects(supply=supply * (best.best_prior >= 0), potential=0.0, length=table.count())
+        table.export(gain=table.value / self.sinkhorn_eps)
+
+    def round(self, scene: Scene) -> None:
+        scene.export_objects(next=self._transport(scene).next_potential())
 
     def decide(self, scene: Scene) -> None:
-        pair = scene.pair
-        winners = given_pairs(scene, self._most_candidates(pair)).best_object(
-            by=pair.given("share", pair.object_index, SLOT)
-        )
-        finish(winners, quality=iou(pair.object, pair.predicted))
+        finish(self._transport(scene).winners(), quality=iou(scene.pair.object, scene.pair.predicted))
+
+    def _transport(self, scene: Scene) -> Transport:
+        given = scene.pair.tensors
+        return Transport(Packed(scene, given["length"][OBJECT], given["prior"][OBJECT, SLOT]))
 
     def _most_candidates(self, pair: Pair) -> int:
         most = math.ceil(2 * self.center_radius) ** 2 * sum(pair.layout.shapes_per_cell)

@@ -1,71 +1,64 @@
-"""Sinkhorn's iteration on the candidates of each object, in logarithms."""
+"""Sinkhorn's iteration on the candidates of each object, in logarithms. One plan is one round."""
 
 import torch
-from torch import Tensor
 
-from detassign.structures.memory import may_wait
+from detassign.backends.plan import IMAGE, OBJECT, SLOT, Fold, Write
+from detassign.formulas import keys
+from detassign.formulas.expression import Expr, Value, cast, variable
+from detassign.formulas.ops import exp, log, maximum, where
+from detassign.steps.matching import Matching
+from detassign.steps.pairs import Pairs
 
-# Sums across objects are taken in fixed point, since a GPU adds floats in an order that changes from run to run.
+# Sums are taken in fixed point, since a GPU adds floats in an order that changes from run to run.
 _UNIT = 2.0**32
-_ABSENT = -1e30
 
 
-def transport(
-    gain: Tensor, present: Tensor, column: Tensor, supply: Tensor, image: Tensor, images: int, priors: int, rounds: int
-) -> Tensor:
-    """Each pair's log share of its row's largest entry in the plan, or NaN where the background's share is larger.
+class Transport:
+    """The plan in which each prior's shares add up to 1. It reads three tensors besides the `pairs`.
 
-    Args:
-        gain: `[N, k]`: each pair's cost, less that of the background, over minus the entropy term.
-        present: `[N, k]`: 1 where there is a pair.
-        column: `[N, k]`: for each pair, the flat position of one pair of the same prior.
-        supply: `[N]`: 0 for an object without pairs.
-        image: `[N]`.
+    - `gain`, `[N, k]`: each pair's cost, less that of the background, over minus the entropy term.
+    - `supply`, `[N]`: 0 for an object without pairs.
+    - `potential`, `[N]`: each object's, less its background's. It starts at 0.
     """
-    objects, width = gain.shape
-    position = torch.arange(gain.numel(), device=gain.device)
-    is_pair, gain, column = present.flatten() > 0, gain.flatten(), column.flatten()
-    if not may_wait(gain):  # Absent pairs stay, each in a column of its own.
-        gain, column = torch.where(is_pair, gain, _ABSENT), torch.where(is_pair, column, position)
-    else:
-        position = is_pair.nonzero()[:, 0]
-        gain, column, is_pair = gain[position], (is_pair.cumsum(0) - 1)[column[position]], is_pair[position]
-    row, pairs = position // width, len(position)
-    is_column = is_pair & (column == torch.arange(pairs, device=gain.device))
-    column_image = torch.where(is_column, image[row], images)  # The other entries go to a spare image.
 
-    def per_image(values: Tensor, index: Tensor) -> Tensor:
-        return values.new_zeros(images + 1).scatter_add_(0, index, values).index_select(0, image)
+    def __init__(self, pairs: Pairs) -> None:
+        scene, self._pairs = pairs.scene, pairs
+        self._potential = scene.pair.given("potential", OBJECT)
+        logit = scene.pair.given("gain", OBJECT, SLOT) + self._potential
+        leader, sums = pairs.best_object(by=logit), scene.prior_element(torch.int64)
+        highest = maximum(leader.value, 0)
+        pairs.write(Write.of("add", sums, exp(maximum(logit - highest, -30)) * _UNIT))
+        rest = exp(maximum(-highest, -80))
+        total = sums * (1 / _UNIT) + rest
 
-    # A prior that is nobody's candidate goes wholly to the background, in every round.
-    spare = priors - per_image(is_column.long(), column_image)
-    log_ratio = (supply.clamp(min=1) / (priors - per_image(supply.long(), image)).clamp(min=1)).float().log()
-    potential, takes_part = torch.zeros_like(log_ratio), supply > 0  # Each object's, less its background's.
-    for _ in range(rounds):
-        logit = gain + potential.index_select(0, row)
-        highest, total = _exp_sums(logit, column, logit.new_zeros(pairs))
-        rest = (-highest).clamp_(min=-80).exp_()
-        total += rest
-        background = -(highest + total.log())
-        plan = logit + background.index_select(0, column)
-        received = per_image((rest / total * _UNIT).long(), column_image).float() / _UNIT + spare
-        best, sent = _exp_sums(plan, row, plan.new_full((objects,), _ABSENT))
-        potential = torch.where(
-            takes_part, potential + log_ratio - best + (received.clamp(min=1 / _UNIT) / sent).log(), 0
-        )
+        self._to_background, self._log_background = rest / total, -(highest + log(total))
+        self._log_share = logit + self._log_background
+        self._best = pairs.max(self._log_share)
+        self._each_prior = pairs.where(leader.holds)
 
-    largest = background.new_full((images + 1,), _ABSENT).scatter_reduce_(0, column_image, background, "amax")[image]
-    share = plan - best[row]
-    beaten = background[column] - torch.where(spare > 0, 0, largest)[row] > share
-    return (
-        share.new_full((objects * width,), torch.nan)
-        .scatter(0, position, share.masked_fill(beaten, torch.nan))
-        .view(objects, width)
-    )
+    def next_potential(self) -> Value:
+        """It makes each object's shares add up to its supply, and the background's to the rest."""
+        scene, priors = self._pairs.scene, variable("priors")
+        supply, supplied = scene.pair.tensors["supply"][OBJECT], self._image_element()
+        scene.each_object(Write.of("add", supplied, supply))
+        # A prior that is nobody's candidate goes wholly to the background.
+        taken = self._per_image("add", cast(_UNIT, torch.int64) - cast(self._to_background * _UNIT, torch.int64))
+        received = ((cast(priors, torch.int64) << 32) - taken) * (1 / _UNIT)
+        sent = self._pairs.sum(exp(self._log_share - self._best), at_most=1)
+        change = log(supply / maximum(priors - supplied, 1)) - self._best + log(maximum(received, 1 / _UNIT) / sent)
+        return where(supply > 0, self._potential + change, 0.0)
 
+    def winners(self) -> Matching:
+        """Each prior's largest entry, once each row has been scaled to a maximum of 1."""
+        largest = keys.value(self._per_image("max", keys.pack(self._log_background)))
+        largest = where(self._per_image("add", 1) < variable("priors"), 0.0, largest)
+        share = self._log_share - self._best
+        return self._pairs.where(self._log_background - largest <= share).best_object(by=share)
 
-def _exp_sums(values: Tensor, group: Tensor, least: Tensor) -> tuple[Tensor, Tensor]:
-    """Each group's largest value, or its `least`, and its sum of exponentials relative to that."""
-    highest = least.scatter_reduce_(0, group, values, "amax")
-    terms = (values - highest.index_select(0, group)).clamp_(min=-30).exp_().mul_(_UNIT).long()
-    return highest, terms.new_zeros(len(highest)).scatter_add_(0, group, terms).float() / _UNIT
+    def _per_image(self, fold: Fold, value: Value) -> Expr:
+        """Over the priors that are some object's candidate."""
+        self._each_prior.write(Write.of(fold, total := self._image_element(), value))
+        return total
+
+    def _image_element(self) -> Expr:
+        return self._pairs.scene.scratch(torch.int64, "image")[IMAGE, 0, 0]

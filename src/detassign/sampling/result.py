@@ -32,3 +32,6 @@ class SampledAssignment(Assignment):
 
     def positives_per_object(self) -> Tensor:
         return self.source.positives_per_object()
+
+    def _without_positive(self) -> Tensor:
+        return self.source._without_positive()

@@ -6,13 +6,14 @@ value is NaN, or that reads a NaN or infinite prediction, is left out.
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
 import torch
 
-from detassign.backends.plan import OBJECT, PRIOR, SLOT, TRUE, Cells, Overlaps, Scan, Scratch, Slots, Write
+from detassign.backends.plan import OBJECT, PRIOR, SLOT, TRUE, ZERO, Cells, Overlaps, Scan, Scratch, Slots, Write
 from detassign.formulas import keys
 from detassign.formulas.expression import Expr, Value, cast, constant, substitute
 from detassign.formulas.ops import clamp, maximum, minimum, where
@@ -193,4 +194,25 @@ class Ranked(Pairs):
         columns = {prefix + name: constant(v) for name, v in {"prior": PRIOR, "count": count, **values}.items()}
         self.write(
             *(Write.of("set", self.scene.output(name, v.dtype, shape)[OBJECT, SLOT], v) for name, v in columns.items())
+        )
+
+
+class Packed(Pairs):
+    """The first `length` slots of each object, where a formula gives the `prior`. The other slots cost nothing."""
+
+    def __init__(self, scene: Scene, length: Expr, prior: Expr) -> None:
+        one = constant(1)
+        super().__init__(scene, Search(Cells(one, length > 0, ZERO, length, one, one, one)))
+        self._prior = prior
+
+    def where(self, condition: Value, selective: bool = False) -> Pairs:
+        chosen = copy(self)
+        chosen.searches = (replace(self.searches[0], keep=self.searches[0].keep & condition & finite(condition)),)
+        return chosen
+
+    def _scan(self, search: Search, *writes: Write) -> None:
+        # The source lists the slots as if they were priors.
+        actual = {SLOT: PRIOR, PRIOR: substitute(self._prior, {SLOT: PRIOR})}
+        self.scene.add(
+            Scan(search.source, writes, keep=search.keep).rewritten(partial(substitute, replacements=actual))
         )

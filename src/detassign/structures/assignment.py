@@ -101,8 +101,15 @@ class Assignment:
 
     def lost(self) -> Tensor:
         """`[N]` bool: the objects that no prior learns. Padding rows are not objects, so they are not lost."""
-        lost = self.positives_per_object() == 0
+        lost = self._without_positive()
         return lost if self.objects.valid is None else lost & self.objects.valid
+
+    def _without_positive(self) -> Tensor:
+        if on_host(self.matched):
+            return self.positives_per_object() == 0
+        # A third of the launches that counting takes. The two negative indices fall on spare places at the end.
+        flags = self.matched.new_ones(len(self.objects) + 2, dtype=torch.bool)
+        return flags.index_fill_(0, self.matched.flatten().long(), False)[:-2]
 
     def _rows(self) -> Tensor:
         """Each prior's object counted from 1, with 0 for none, so that no index wraps around."""

@@ -57,14 +57,16 @@ def box_width(boxes: object) -> int:
     return 5 if isinstance(boxes, Tensor) and boxes.ndim and boxes.shape[-1] == 5 else 4
 
 
-def check_number(name: str, value: float, above: float | None = None, high: float = math.inf) -> None:
-    """It must be finite, `above` that or else at least 0, and at most `high`."""
+def check_number(name: str, value: float, above: float | None = None, low: float = 0, high: float = math.inf) -> None:
+    """It must be finite, `above` that or else at least `low`, and at most `high`."""
     is_number = isinstance(value, int | float | Real) and not isinstance(value, bool)
-    if not (is_number and (value >= 0 if above is None else value > above) and value <= min(high, 1e30)):
-        bounded = f"a number from 0 to {high}" if high < math.inf else "a finite number, at least 0"
+    if not (is_number and (value >= low if above is None else value > above) and value <= min(high, 1e30)):
+        bounded = f"a number from {low} to {high}" if high < math.inf else f"a finite number, at least {low}"
         raise ValueError(f"{name} is {value!r}; expected {bounded if above is None else f'a number above {above}'}")
 
 
-def check_count(name: str, value: int, low: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | Integral) or value < low:
-        raise ValueError(f"{name} is {value!r}; expected a whole number, at least {low}")
+def check_count(name: str, value: int, low: int = 1, high: int | None = None) -> None:
+    is_whole = isinstance(value, int | Integral) and not isinstance(value, bool)
+    if not (is_whole and value >= low and (high is None or value <= high)):
+        bounds = f", at least {low}" if high is None else f" from {low} to {high}"
+        raise ValueError(f"{name} is {value!r}; expected a whole number{bounds}")

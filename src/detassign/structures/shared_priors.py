@@ -45,3 +45,6 @@ class PairAssignment(Assignment):
     def positives_per_object(self) -> Tensor:
         counts = torch.zeros(len(self.objects), dtype=torch.int64, device=self.matched.device)
         return counts.index_add_(0, self.pair_object.flatten(), self.pair_count.flatten().long())
+
+    def _without_positive(self) -> Tensor:
+        return self.positives_per_object() == 0
