@@ -360,6 +360,30 @@ def test_a_warm_up_that_would_never_end_is_refused(monkeypatch):
         losses(patch(build("rtmdet"), "tood"))
 
 
+@pytest.mark.parametrize("hooks", [[], [{"type": "DetassignHook"}]])
+def test_a_warm_up_follows_the_runner_and_is_refused_without_an_epoch(hooks, tmp_path, monkeypatch):
+    monkeypatch.setattr("mmengine.model.utils.mmcv_full_available", lambda: False)
+    changed = config("yolox")
+    changed.train_cfg.assigner = ConfigDict(type="DetassignAssigner", method="tood", warmup_epochs=1)
+    with da.backend("reference"), pytest.raises(RuntimeError, match=r"has a warm-up.*set_epoch"):
+        losses(patch(build(changed)) if hooks else build(changed))
+    runner = Runner(
+        build(changed),
+        work_dir=tmp_path,
+        train_dataloader=torch.utils.data.DataLoader([0], collate_fn=lambda _: batch(counts=(2,))),
+        train_cfg={"by_epoch": True, "max_epochs": 2},
+        optim_wrapper={"optimizer": {"type": "SGD", "lr": 1e-4}},
+        default_hooks={"checkpoint": None},
+        custom_hooks=hooks,
+        default_scope="mmdet",
+        experiment_name=tmp_path.name,  # A runner of the same name and second would share its state.
+    )
+    watching = mock.patch.object(da.TOOD, "assign", autospec=True, side_effect=da.TOOD.assign)
+    with da.backend("reference"), watching as assign:
+        runner.train()
+    assert [call.args[-1] for call in assign.call_args_list] == [0, 1]
+
+
 def test_a_softmax_cost_on_a_sigmoid_head_is_refused():
     changed = config("detr")
     changed.bbox_head.loss_cls = ConfigDict(type="FocalLoss", use_sigmoid=True)

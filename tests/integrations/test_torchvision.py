@@ -330,7 +330,9 @@ def test_lost_objects_are_shown_once_an_epoch(capsys):
 def test_a_warm_up_follows_the_epoch():
     model = patch(retinanet(), "tood")
     with da.backend("reference"):
-        with pytest.warns(UserWarning, match="skips its warm-up"):
+        with pytest.raises(RuntimeError, match=r"call set_epoch\(model, epoch\)"):
+            model(*batch())
+        with torch.no_grad():  # An evaluation is past the warm-up.
             later = losses(model)
         set_epoch(model, 0)
         assert losses(model) == losses(patch(copy.deepcopy(model), "atss")) != later

@@ -323,7 +323,7 @@ def test_another_rule_is_used_with_its_warm_up(name):
     model, batch = patch(tiny(), name), make_batch()
     preds = model(batch["img"])
     found = set()
-    with pytest.warns(UserWarning, match="skips its warm-up") if name in ("tood", "yolov6") else nullcontext():
+    with pytest.raises(RuntimeError, match="call set_epoch") if name in ("tood", "yolov6") else nullcontext():
         model.loss(batch, preds)
     for epoch in (0, 4):
         set_epoch(model, epoch)

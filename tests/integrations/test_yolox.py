@@ -144,8 +144,13 @@ def test_the_trainer_gives_the_epochs(stock, monkeypatch):
         def save_ckpt(self, ckpt_name):
             pass
 
-    trainer = follow(Short(patch(stock)))
-    trainer.train_in_epoch()
+    with pytest.raises(RuntimeError, match=r"has a warm-up.*follow\(trainer\)"):
+        Short(patch(stock, "tood")).train_in_epoch()
+    trainer = follow(Short(stock))
+    watching = mock.patch.object(da.ATSS, "assign", autospec=True, side_effect=da.ATSS.assign)
+    with da.backend("reference"), watching as warm_up:
+        trainer.train_in_epoch()
+    assert [call.args[-1] for call in warm_up.call_args_list] == [3]  # It has four epochs.
     assert [(epoch.epoch, sum(epoch.objects.values())) for epoch in lost_objects(stock).history] == [(3, 8), (4, 8)]
     assert float(f"{trainer.meter['num_fg'].latest:.1f}") >= 1
 

@@ -1,8 +1,8 @@
 """A change to a model that can be undone, and that follows the model through deepcopy and pickling."""
 
-import warnings
 from typing import Any, Self, TypeVar
 
+import torch
 import torch.distributed as dist
 from torch import nn
 
@@ -14,6 +14,7 @@ from detassign.structures.assignment import Assignment
 
 Model = TypeVar("Model", bound=nn.Module)
 _ATTRIBUTE = "_detassign_patch"
+_SET_EPOCH = "call set_epoch(model, epoch) before each epoch"
 
 
 class Patch:
@@ -22,13 +23,14 @@ class Patch:
     It is not a module, so `state_dict` does not change. It also keeps the epoch for a host that has no hook for it.
     """
 
+    epoch_remedy = _SET_EPOCH
+
     def __init__(self, model: nn.Module) -> None:
         self.model, self.lost_objects = model, LostObjects()
         self.epoch: int | None = None
         self._planned: list[tuple[object, str, object]] = []
         self._saved: list[tuple[object, str, list[object]]] = []
         self._steps = 0
-        self._warned: set[str] = set()
         self.replace(model, _ATTRIBUTE, self)
         self.replace(model, "train", self.train)
 
@@ -92,9 +94,7 @@ class Patch:
         self.epoch = epoch
 
     def epoch_for(self, rule: Rule) -> int | None:
-        if self.epoch is None and rule.core(0) is not rule.core(None):
-            self.warn_once(f"{type(rule).__name__} skips its warm-up until set_epoch(model, epoch) tells it the epoch")
-        return self.epoch
+        return require_epoch(rule, self.epoch, self.epoch_remedy)
 
     def end_epoch(self) -> None:
         counts = self.lost_objects.end_epoch(self.epoch)
@@ -107,10 +107,14 @@ class Patch:
     def show(self, line: str) -> None:
         print(line)
 
-    def warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            warnings.warn(f"detassign: {message}", stacklevel=2)
+
+def require_epoch(rule: Rule, epoch: int | None, remedy: str = _SET_EPOCH) -> int | None:
+    """Epochs cannot be counted instead: a resumed run would start its warm-up again. A mere evaluation is past it."""
+    if epoch is None and torch.is_grad_enabled() and rule.core(0) is not rule.core(None):
+        raise RuntimeError(
+            f"{type(rule).__name__} has a warm-up, and the epoch is unknown: {remedy}, or give the rule warmup_epochs=0"
+        )
+    return epoch
 
 
 def unpatch(model: Model) -> Model:

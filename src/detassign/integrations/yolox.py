@@ -133,6 +133,8 @@ def _objects(labels: Tensor) -> Objects:
 
 
 class _YOLOXPatch(Patch):
+    epoch_remedy = f"wrap YOLOX's trainer in follow(trainer); in a loop of your own, {Patch.epoch_remedy}"
+
     def __init__(self, model: nn.Module, rule: Rule | None) -> None:
         super().__init__(model)
         self.head: Any = getattr(model, "head", model)

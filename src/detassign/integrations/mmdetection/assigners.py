@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import torch
 from mmdet.models.task_modules import assigners
 from mmdet.registry import TASK_UTILS
 from mmengine.logging import MessageHub
@@ -16,6 +17,7 @@ from detassign.integrations.mmdetection.results import Result
 from detassign.integrations.mmdetection.translation import TRANSLATIONS, Choice, translate
 from detassign.integrations.models import UnsupportedError, as_rule
 from detassign.integrations.pairing import check_chooses_positives, without_sampler
+from detassign.integrations.patches import require_epoch
 from detassign.rules.base import Rule
 from detassign.rules.hungarian import Hungarian
 from detassign.rules.max_iou import MaxIoU
@@ -83,7 +85,9 @@ class DetassignAssigner(assigners.BaseAssigner):  # type: ignore[misc]
         return rule
 
     def _epoch(self) -> int | None:
-        return runner_epoch(self.choice.rule)
+        rule = self.choice.rule
+        with torch.enable_grad():  # YOLOX trains with its assigner under no_grad, which would pass for an evaluation.
+            return require_epoch(rule, runner_epoch(rule), "train under a Runner, or use patch and set_epoch")
 
     def regions(self, given: Sequence[Any] | None) -> Sequence[Any] | None:
         return given if self.choice.reads_regions else None

@@ -14,6 +14,7 @@ from ultralytics.utils.tal import make_anchors
 
 from detassign.integrations.lost_objects import EpochCounts, LostObjects
 from detassign.integrations.models import UnsupportedError
+from detassign.integrations.patches import require_epoch
 from detassign.integrations.ultralytics import support, trials
 from detassign.integrations.ultralytics.head_loss import HeadLoss
 from detassign.losses.positives import trained_on
@@ -157,9 +158,8 @@ class _HeadHook(_Shadow):
         rule, blur = self._rule(), support.blur_of(head)
         if (rule, blur) != (self._loss.rule, self._loss.blur):
             self._loss = HeadLoss(rule, self._loss.strides, head.reg_max, blur)
-        if self.patch.epoch is None and rule.core(0) is not rule.core(None):
-            warnings.warn(f"{type(rule).__name__} skips its warm-up until set_epoch(model, epoch)", stacklevel=1)
-        terms, assignment = self._loss(preds, batch, head.hyp, head.class_weights, self.patch.epoch)
+        epoch = require_epoch(rule, self.patch.epoch)
+        terms, assignment = self._loss(preds, batch, head.hyp, head.class_weights, epoch)
         if self._number == 0 and self.model.training:
             self._count(assignment)
         return terms, assignment
