@@ -11,13 +11,11 @@ from torch import Tensor
 from detassign.audit.methods import Method, level_strides
 from detassign.audit.placing import Integers, Placed
 from detassign.datasets.dataset import Dataset
-from detassign.pictures.photos import read_photo
+from detassign.pictures.photos import read_padded
 from detassign.structures.grid import Grid
 from detassign.structures.objects import Objects
 from detassign.structures.predictions import Predictions
 from detassign.structures.priors import Priors
-
-_PADDING_GREY = 114  # As in training.
 
 
 class Checkpoint:
@@ -65,10 +63,9 @@ class Network:
         if any(side % coarsest for side in grid.size):
             raise ValueError(f"with these weights, imgsz must be a multiple of {coarsest:g}")
         height, width = self._placed.image_sizes[image].tolist()
-        canvas = np.full((*grid.size, 3), _PADDING_GREY, np.uint8)
-        canvas[:height, :width] = read_photo(self._placed.dataset.image_paths[image], (height, width))
+        pixels = read_padded(self._placed.dataset.image_paths[image], (height, width), grid.size)
         model = self.checkpoint.model
-        _, outputs = model(torch.from_numpy(canvas).permute(2, 0, 1)[None] / 255)
+        _, outputs = model(torch.from_numpy(pixels)[None] / 255)
         outputs = outputs.get(self._branch, outputs)
         if "boxes" not in outputs:
             raise ValueError(f"{self.checkpoint.path} has lost its {self._branch} head; use a checkpoint of training")

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Photo = NDArray[np.uint8]
+GREY = 114  # What the YOLOs pad with.
 
 
 def read_photo(path: Path | None, size: tuple[int, int]) -> Photo:
@@ -20,3 +21,10 @@ def read_photo(path: Path | None, size: tuple[int, int]) -> Photo:
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise ValueError(f"cannot read the image {path}: {error}") from error
     return np.asarray(upright.resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+def read_padded(path: Path | None, size: tuple[int, int], canvas: tuple[int, int]) -> Photo:
+    """`[3, *canvas]`: the photo at `size` in the top left corner, on grey."""
+    pixels = np.full((3, *canvas), GREY, np.uint8)
+    pixels[:, : size[0], : size[1]] = read_photo(path, size).transpose(2, 0, 1)
+    return pixels

@@ -47,10 +47,11 @@ class Comparison:
     def complete(self, methods: Sequence[Method], seeds: int) -> list[Outcome]:
         parts = {method.name: self._describe(method) for method in methods}
         runs = [(method, seed) for seed in range(seeds) for method in methods]
-        histories = {
-            (m.name, seed): self.process.from_first(partial(self._history, m.name, seed, parts[m.name]))
+        saved = {
+            (m.name, seed): self.process.from_first(partial(self._saved, m.name, seed, parts[m.name]))
             for m, seed in runs
         }
+        histories = {run: state["history"] for run, state in saved.items()}
         pending = [(method, seed) for method, seed in runs if len(histories[method.name, seed]) < self.settings.epochs]
         for method in {method.name: method for method, _ in pending}.values():
             self.progress(f"Compiling {method.name}", 0, 1)
@@ -62,7 +63,7 @@ class Comparison:
         for number, (method, seed) in enumerate(pending, 1):
             with _naming(method):
                 histories[method.name, seed] = self._train(
-                    method, seed, parts[method.name], f"run {number} of {len(pending)}"
+                    method, seed, parts[method.name], saved.pop((method.name, seed)), f"run {number} of {len(pending)}"
                 )
         return [Outcome(name, own, [histories[name, seed] for seed in range(seeds)]) for name, own in parts.items()]
 
@@ -113,9 +114,10 @@ class Comparison:
             self.progress("Checking images", done, len(self.images.score))
             self.images[image, None]
 
-    def _history(self, name: str, seed: int, parts: dict[str, str]) -> list[dict[str, Any]]:
-        state = self.folder().load(name, seed, parts)
-        return state["history"] if state else []
+    def _saved(self, name: str, seed: int, parts: dict[str, str]) -> dict[str, Any]:
+        """A run's history, and the rest of its checkpoint only if it has to be resumed."""
+        state = self.folder().load(name, seed, parts) or {"history": []}
+        return state if len(state["history"]) < self.settings.epochs else {"history": state["history"]}
 
     def _new_run(self, method: Method, seed: int) -> Run:
         if not self.settings.pretrained:  # Its random weights are the seed's too.
@@ -123,10 +125,12 @@ class Comparison:
             torch.manual_seed(seed)
         return Run(method, seed, self.images, self._backbone(), self.settings, self.process, self.workers)
 
-    def _train(self, method: Method, seed: int, parts: dict[str, str], place: str) -> list[dict[str, Any]]:
+    def _train(
+        self, method: Method, seed: int, parts: dict[str, str], saved: dict[str, Any], place: str
+    ) -> list[dict[str, Any]]:
         run, epochs, steps = self._new_run(method, seed), self.settings.epochs, self.images.steps(self.settings.batch)
-        if state := self.process.from_first(lambda: self.folder().load(method.name, seed, parts)):
-            run.resume(state)
+        if saved["history"]:
+            run.resume(saved)
         done = count(len(run.history) * steps + 1)
         while len(run.history) < epochs:
             run.train_epoch(lambda: self.progress(f"{method.name}, seed {seed} ({place})", next(done), epochs * steps))

@@ -15,17 +15,17 @@ from torchvision.transforms import v2
 from detassign.audit.placing import Placed, Scaling, padded
 from detassign.datasets.dataset import Dataset
 from detassign.datasets.splits import canonical, check_split
-from detassign.pictures.photos import read_photo
+from detassign.pictures.photos import GREY, read_padded
 from detassign.structures.objects import Objects
 
-_GREY, _REGION, _HELD_OUT_EVERY = 114, -1, 5
+_REGION, _HELD_OUT_EVERY = -1, 5
 _LEAST_VISIBLE = 0.25  # A box of which augmentation leaves less than this share becomes an ignore region.
 _SCALES = (0.8, 1.25)
 _AUGMENT = v2.Compose(
     [
         v2.ColorJitter(brightness=0.2, contrast=0.2),
         v2.RandomHorizontalFlip(),
-        v2.RandomAffine(0, (0.1, 0.1), _SCALES, interpolation=v2.InterpolationMode.BILINEAR, fill=_GREY),
+        v2.RandomAffine(0, (0.1, 0.1), _SCALES, interpolation=v2.InterpolationMode.BILINEAR, fill=GREY),
     ]
 )
 
@@ -72,9 +72,7 @@ class Images(torch.utils.data.Dataset[Sample]):
         """An image, and the seed of its augmentation, if it has one."""
         (image, seed), placed = key, self.placed
         height, width = placed.image_sizes[image].tolist()
-        pixels = torch.full((3, *self.canvas), _GREY, dtype=torch.uint8)
-        photo = read_photo(self.dataset.image_paths[image], (height, width))
-        pixels[:, :height, :width] = torch.tensor(photo).permute(2, 0, 1)
+        pixels = torch.from_numpy(read_padded(self.dataset.image_paths[image], (height, width), self.canvas))
         own, regions = (slice(*starts[image : image + 2]) for starts in (placed.starts, placed.region_starts))
         boxes = torch.tensor(np.concatenate([placed.boxes[own], placed.regions[regions]]))
         labels = torch.tensor(np.pad(placed.labels[own], (0, regions.stop - regions.start), constant_values=_REGION))

@@ -37,6 +37,9 @@ class Process(NamedTuple):
             dist.all_reduce(values)
         return values / self.world
 
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, enabled=self.device.type == "cuda")
+
     def wait(self) -> None:
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)

@@ -20,7 +20,7 @@ from detassign.training.data import Images, joined
 from detassign.training.detector import Detector
 from detassign.training.parts import parts_of
 from detassign.training.processes import Process
-from detassign.training.scoring import average_precision, detect
+from detassign.training.scoring import score
 from detassign.training.settings import Settings
 
 _WEIGHT_DECAY, _WARMUP_SHARE, _PRETRAINED_SHARE = 0.05, 0.05, 0.2
@@ -76,7 +76,7 @@ class Run:
 
     def rehearse(self) -> None:
         """One image's loss, so that a rule that cannot run is refused before any training."""
-        with torch.no_grad(), self._autocast():
+        with torch.no_grad(), self.process.autocast():
             self.model.eval()(*joined([self.images[self.images.train[0], None]], self.process.device), None)
 
     def train_epoch(self, on_step: Callable[[], object]) -> None:
@@ -89,7 +89,7 @@ class Run:
         for step, samples in enumerate(self.images.load(own_steps, self.workers)):
             (pixels, objects), now = joined(samples, process.device), epoch + step / len(steps)
             self._set_rate((now + 1 / len(steps)) / self.settings.epochs, now / self.settings.epochs)
-            with self._autocast():
+            with process.autocast():
                 losses, outputs = self._shared(pixels, objects, now)
             self.optimizer.zero_grad()
             self.scaler.scale(losses.total).backward()
@@ -106,30 +106,14 @@ class Run:
             raise ValueError(f"the loss was not finite in epoch {epoch + 1}; try a lower --lr")
         record = {"loss": loss / finite, "lost": lost / max(count, 1), "seconds": time.perf_counter() - started}
         record["assignment_ms"] = 1000 * self._assignment_seconds(objects, outputs, now)
-        scores = process.from_first(self.score) if self.settings.is_scored(epoch) else None
+        scores = process.from_first(self._score) if self.settings.is_scored(epoch) else None
         self.history.append({**record, "scores": scores})
 
-    @torch.no_grad()
-    def score(self) -> dict[str, float | None]:
-        images, batch, model = self.images, self.settings.batch, self.model.eval()
-        steps = [
-            [(image, None) for image in images.score[at : at + batch]] for at in range(0, len(images.score), batch)
-        ]
-        found = []
-        for samples in images.load(steps, self.workers):
-            with self._autocast():
-                outputs = model.detector(joined(samples, self.process.device)[0])
-            found += detect(model.criterion, model.grid, outputs)
-        for image, rows in zip(images.score, found, strict=True):
-            own, scaled = (
-                torch.as_tensor(sizes[image]).flip(0).repeat(2)
-                for sizes in (images.dataset.image_sizes, images.placed.image_sizes)
-            )
-            rows[:, :4] = rows[:, :4].clamp(min=0).minimum(scaled) * (own / scaled)
-        return average_precision(images.dataset, dict(zip(images.score, found, strict=True)))
-
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.process.device.type, enabled=self.process.device.type == "cuda")
+    def _score(self) -> dict[str, float | None]:
+        model = self.model.eval()
+        return score(
+            model.detector, model.grid, model.criterion, self.images, self.settings.batch, self.process, self.workers
+        )
 
     def _groups(self) -> list[dict[str, Any]]:
         """Only kernels decay. `share` is of the learning rate."""

@@ -6,7 +6,7 @@ from typing import Any
 import hotcoco
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import max_pool2d
 from torchvision.ops import batched_nms
 
@@ -15,9 +15,31 @@ from detassign.losses.criterion import Criterion
 from detassign.losses.outputs import HeadOutputs
 from detassign.rules.centernet import CenterNet
 from detassign.structures.grid import Grid
+from detassign.training.data import Images, joined
+from detassign.training.processes import Process
 
 METRICS = ("AP", "AP50", "AP75", "APs", "APm", "APl")  # The first six of COCO's summary.
 _CANDIDATES, _DETECTIONS, _LEAST_SCORE, _NMS_IOU = 10_000, 100, 0.001, 0.6
+
+
+@torch.no_grad()
+def score(
+    detector: nn.Module, grid: Grid, criterion: Criterion, images: Images, batch: int, process: Process, workers: int
+) -> dict[str, float | None]:
+    """`METRICS` on the images that are held out for it, in their own pixels."""
+    steps = [[(image, None) for image in images.score[at : at + batch]] for at in range(0, len(images.score), batch)]
+    found = []
+    for samples in images.load(steps, workers):
+        with process.autocast():
+            outputs = detector(joined(samples, process.device)[0])
+        found += detect(criterion, grid, outputs)
+    for image, rows in zip(images.score, found, strict=True):
+        own, scaled = (
+            torch.as_tensor(sizes[image]).flip(0).repeat(2)
+            for sizes in (images.dataset.image_sizes, images.placed.image_sizes)
+        )
+        rows[:, :4] = rows[:, :4].clamp(min=0).minimum(scaled) * (own / scaled)
+    return average_precision(images.dataset, dict(zip(images.score, found, strict=True)))
 
 
 def suppression(criterion: Criterion) -> str:
