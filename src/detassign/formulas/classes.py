@@ -46,6 +46,6 @@ def focal_cost(chance: Chance, alpha: float, gamma: float) -> Value:
     return focal(chance, True, alpha, gamma) - focal(chance, False, alpha, gamma)
 
 
-def quality_focal(chance: Chance, target: Value, gamma: float = 2.0) -> Value:
-    """The quality focal loss (Li et al., 2020) of one class, against a `target` from 0 to 1."""
-    return abs(target - chance.p) ** gamma * (target * chance.if_present + (1 - target) * chance.if_absent)
+def quality_focal(chance: Chance, target: Value) -> Value:
+    """The quality focal loss (Li et al., 2020) of one class, with a gamma of 2, against a `target` from 0 to 1."""
+    return abs(target - chance.p) ** 2.0 * (target * chance.if_present + (1 - target) * chance.if_absent)

@@ -1,8 +1,9 @@
 """What all rules share: the call, and checks of their parameters."""
 
 import math
-from collections.abc import Sequence
-from numbers import Integral, Real
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import torch
 
@@ -12,6 +13,7 @@ from detassign.steps.runner import run
 from detassign.steps.scene import Scene
 from detassign.structures.assignment import Assignment
 from detassign.structures.batch import Batch
+from detassign.structures.checks import check_count, check_number
 from detassign.structures.grid import Grid
 from detassign.structures.layout import Layout
 from detassign.structures.objects import Objects
@@ -81,33 +83,21 @@ class Rule:
         return None
 
     def _check_number(self, *names: str, low: float = 0, high: float = math.inf, optional: bool = False) -> None:
-        for name in names:
-            value = getattr(self, name)
-            if value is None and optional:
-                continue
-            if (
-                not isinstance(value, Real)
-                or isinstance(value, bool)
-                or not low <= float(value) <= high
-                or math.isinf(value)
-            ):
-                self._refuse(name, f"a number from {low} to {high}" if high < math.inf else f"a number, at least {low}")
-            object.__setattr__(self, name, float(value))
+        self._check_each(names, partial(check_number, low=low, high=high), float, optional)
 
     def _check_positive(self, *names: str, optional: bool = False) -> None:
-        self._check_number(*names, optional=optional)
-        for name in names:
-            if getattr(self, name) == 0:
-                self._refuse(name, "a number above 0")
+        self._check_each(names, partial(check_number, above=0), float, optional)
 
     def _check_count(self, *names: str, low: int = 1, high: int = MAX_TOPK, optional: bool = False) -> None:
+        self._check_each(names, partial(check_count, low=low, high=high), int, optional)
+
+    def _check_each(self, names: Sequence[str], check: Callable[[str, Any], None], kind: type, optional: bool) -> None:
+        """Also stores each parameter as a plain `kind`, so that equal rules print alike and share their kernels."""
         for name in names:
             value = getattr(self, name)
-            if value is None and optional:
-                continue
-            if not isinstance(value, Integral) or isinstance(value, bool) or not low <= int(value) <= high:
-                self._refuse(name, f"a whole number from {low} to {high}")
-            object.__setattr__(self, name, int(value))
+            if value is not None or not optional:
+                check(f"{type(self).__name__}: {name}", value)
+                object.__setattr__(self, name, kind(value))
 
     def _check_choice(self, name: str, choices: Sequence[object]) -> None:
         if getattr(self, name) not in choices:
