@@ -94,4 +94,4 @@ WAITING = da.losses.AutoAssignLoss | da.losses.FreeAnchorLoss | da.losses.Center
 
 def waits(name: str) -> bool:
     criterion = da.criterion(name)
-    return isinstance(criterion, WAITING) or name in ("fsaf", "hungarian")
+    return isinstance(criterion, WAITING) or name == "hungarian"

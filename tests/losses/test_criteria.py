@@ -98,9 +98,9 @@ def test_a_label_beyond_the_head_is_named(name):
         outcome(da.criterion(name), scene.edit("labels", 3, label), outputs)
 
 
-@pytest.mark.parametrize("name", [name for name in KINDS if not waits(name) and name != "ota"])
+@pytest.mark.parametrize("name", [name for name in KINDS if not waits(name) and name != "fsaf"])
 def test_compiles_without_a_graph_break(name):
-    """The compiled path pads the list of positives, as a GPU does. OTA's rounds would take minutes to trace."""
+    """The compiled path pads a list of the positives. FSAF's hidden classes have no bound to pad theirs to."""
     scene, outputs, expected = usual(name)
     torch.compiler.reset()
     compiled = torch.compile(da.criterion(name), fullgraph=True, backend="eager")
@@ -124,6 +124,7 @@ def test_the_padded_lists_of_a_gpu_give_the_same_result(name, monkeypatch):
     empty = scene.take(torch.arange(0))
     without_objects = outcome(da.criterion(name), empty, outputs)
     monkeypatch.setattr("detassign.losses.positives.may_wait", lambda tensor: False)
+    monkeypatch.setattr("detassign.losses.tally._needs_autograd", lambda head: True)
     assert_same(outcome(da.criterion(name), scene, outputs), expected)
     assert_same(outcome(da.criterion(name), empty, outputs), without_objects)
 

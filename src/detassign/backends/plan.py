@@ -187,11 +187,13 @@ class Scan(_Formulas):
 class Plan:
     """Scans to run in order. `image_of` has the arguments that give each object's and each region's image.
 
-    An image index out of range is taken as the nearest image.
+    An image index out of range is taken as the nearest image. `places` has each object's y in its second column. It has
+    no effect on results: a backend may take neighbours together.
     """
 
     scans: tuple[Scan, ...]
     image_of: Mapping[str, Argument]
+    places: Argument | None = None
 
     def buffers(self) -> list[Buffer]:
         """Every buffer in use, in order of first use."""

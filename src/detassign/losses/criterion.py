@@ -155,9 +155,8 @@ class Criterion(nn.Module, Checked):
         rule: Rule | None,
         epoch: float | None,
     ) -> Head:
-        read = HeadOutputs(
-            *[tensor if wanted else None for tensor, wanted in zip(outputs, self.channels(1), strict=True)]
-        )
+        wanted, (logits, regression, objectness) = self.channels(1), outputs
+        read = HeadOutputs(logits if wanted.logits else None, regression, objectness if wanted.objectness else None)
         classes = Predictions(self._class_outputs(outputs), background_column=self._background_column)
         return Head(priors, assignment, read, classes, self.coder, rule, epoch)
 

@@ -72,7 +72,7 @@ class OTA(Rule):
 
     def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> TransportAssignment:
         table = run(self, batch, "problem")
-        batch = batch.extended(**table)
+        batch = batch.extended(0, **table)
         for _ in range(self.sinkhorn_iterations - 1):
             batch.tensors["potential"] = run(self, batch, "round")["next"]
         outputs = run(self, batch, "decide")

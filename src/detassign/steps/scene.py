@@ -125,7 +125,7 @@ class Scene:
     def plan(self) -> Plan:
         tensors = self.pair.tensors
         image_of = {"objects": tensors["image"]} | ({"regions": tensors["ignore_image"]} if self.has_regions else {})
-        return Plan(tuple(self._scans), image_of)
+        return Plan(tuple(self._scans), image_of, tensors["boxes"])
 
     def _admit_objects(self) -> Expr:
         """Checks the objects, and stores them so that no later formula can go out of range on a bad one."""

@@ -82,8 +82,8 @@ def touching(scene: Scene, box: Box, reach: Box | None = None, over: Over = "obj
 
 def predictions_reaching(scene: Scene, least_iou: float) -> Pairs:
     """Every prior whose predicted box has an IoU of `least_iou` or more with the object, and some others."""
-    # Two such boxes share that much of each one's width and height, so they still meet when both are shrunk by it.
-    factor = 1 - least_iou * _IOU_SLACK
+    # Their IoU along each axis is no less, which bounds the distance of their centres: shrunk so, they still meet.
+    factor = (1 - least_iou * _IOU_SLACK) / (1 + least_iou * _IOU_SLACK)
     return touching(scene, scene.pair.predicted.scaled(factor), scene.pair.object.scaled(factor))
 
 

@@ -43,38 +43,42 @@ class _Work(NamedTuple):
     rows: int
     pairs: int
     boxes: int
-    tree: int
-    listed: int  # The priors in the tree.
+
+
+class _Index(NamedTuple):
+    tree: Any
+    listed: Any  # The priors in the tree.
+    state: Any  # Rows for where each layer starts, and for a descent's node and its pending bits on each.
 
 
 def _run_images(
-    frame: Any, scans: Any, scratch: Any, shared: Any, object_image: Any, region_image: Any, indexes: bool
+    frame: Any, scans: Any, scratch: Any, shared: Any, object_image: Any, region_image: Any, visits: Any, indexes: bool
 ) -> None:
     """Takes images until none is left. `shared` has the counter of images taken, then the objects' scratch."""
     frame = frame.copy()
     images, priors = frame[_IMAGES], frame[_PRIORS]
     own = _place_scratch(frame, scratch, shared.ctypes.data + 64)
-    order, starts = _by_image(object_image, images)
-    region_order, region_starts = _by_image(region_image, images)
+    order, starts = _by_image(object_image, images, visits)
+    region_order, region_starts = _by_image(region_image, images, visits[:0])
     tables = np.zeros((_END, CAPACITY), np.int32)
     seeds, rows, pairs, boxes = [_address(tables[first]) for first in (_SEEDS, _ROWS, _PAIRS, _BOXES)]
-    tree = np.empty(box_tree.capacity(priors) * box_tree.NODE_BYTES if indexes else 0, np.uint8)
-    listed = np.empty(priors if indexes else 0, np.int32)
+    most = priors if indexes else 0
+    index = _Index(box_tree.empty(most), np.empty(most, np.int32), np.empty((3, box_tree.MOST_LAYERS), np.int64))
     while True:
         image = take_next(shared.ctypes.data)
         if image >= images:
             return
         own[:] = 0
-        work = _Work(_address(frame), image, seeds, rows, pairs, boxes, _address(tree), _address(listed))
+        work = _Work(_address(frame), image, seeds, rows, pairs, boxes)
         objects = order[starts[image] : starts[image + 1]]
         regions = region_order[region_starts[image] : region_starts[image + 1]]
-        index = (0, 0)
+        held = (0, 0, 0)
         for scan in scans:
             if scan[KIND] >= SWEEP:
                 _sweep(work, scan, priors)
             else:
-                index = _scan_objects(work, scan, regions if scan[OVER_REGIONS] else objects, priors, index)
-        _keep_alive(frame, own, tables, tree, listed)
+                held = _scan_objects(work, scan, regions if scan[OVER_REGIONS] else objects, priors, index, held)
+        _keep_alive(frame, own, tables)
 
 
 @register_jitable
@@ -103,15 +107,16 @@ def _place_scratch(frame: Any, scratch: Any, shared: int) -> Any:
 
 
 @register_jitable
-def _by_image(image_of: Any, images: int) -> Any:
-    """A counting sort: the rows in order of image, and where each image's start."""
+def _by_image(image_of: Any, images: int, visits: Any) -> Any:
+    """A counting sort: the rows by image, then in the order of any `visits`; and where each image's start."""
     starts = np.zeros(images + 2, np.int64)
     for image in image_of:
         starts[min(max(image, 0), images - 1) + 2] += 1
     for image in range(images):
         starts[image + 2] += starts[image + 1]
     order = np.empty(len(image_of), np.int32)
-    for row in range(len(image_of)):
+    for turn in range(len(image_of)):
+        row = visits[turn] if len(visits) else turn
         place = min(max(image_of[row], 0), images - 1) + 1
         order[starts[place]] = row
         starts[place] += 1
@@ -141,8 +146,8 @@ def _sweep(work: _Work, scan: Any, priors: int) -> None:
 
 
 @register_jitable
-def _scan_objects(work: _Work, scan: Any, objects: Any, priors: int, index: Any) -> Any:
-    """`index` is the routine that filled the tree, and how many boxes it listed. The tree is filled on demand."""
+def _scan_objects(work: _Work, scan: Any, objects: Any, priors: int, index: _Index, held: Any) -> Any:
+    """The index is filled on demand. `held` is the routine that last did so, and the numbers of boxes and layers."""
     seeds, slots, fold = int32s(work.seeds), scan[SLOT_COUNT], scan[FOLD]
     filled = position = slot = 0
     while position < len(objects):
@@ -161,11 +166,11 @@ def _scan_objects(work: _Work, scan: Any, objects: Any, priors: int, index: Any)
         elif scan[KIND] == CELLS:
             filled = _list_cells(work, fold, rows, filled)
         elif rows:
-            if index[0] != scan[INDEX]:
-                index = (scan[INDEX], _fill_tree(work, scan[INDEX], priors))
-            filled = _list_overlaps(work, fold, rows, filled, index[1])
+            if held[0] != scan[INDEX]:
+                held = _fill_index(work, index, scan[INDEX], priors)
+            filled = _list_overlaps(work, fold, rows, filled, index, held[1], held[2])
     _fold(work, fold, filled, 1)
-    return index
+    return held
 
 
 @register_jitable
@@ -186,47 +191,57 @@ def _list_cells(work: _Work, fold: int, count: int, filled: int) -> int:
 
 
 @register_jitable
-def _fill_tree(work: _Work, routine: int, priors: int) -> int:
-    entries = 0
+def _fill_index(work: _Work, index: _Index, routine: int, priors: int) -> Any:
+    entries, row_bytes = 0, index.tree.strides[0]
     for start in range(0, priors, BLOCK):
         count = call(routine, work.frame, work.image, start, min(BLOCK, priors - start), 0, work.boxes)
-        for row in range(count):
-            int32s(work.listed)[entries + row] = int32s(work.boxes)[row]
-            for side in range(4):
-                box_tree.put(work.tree, entries + row, side, float32s(work.boxes)[(side + 1) * CAPACITY + row])
+        for column in range(5):
+            row = _address(index.tree) + (column - 1) * row_bytes if column else _address(index.listed)
+            source, target = int32s(work.boxes + 4 * column * CAPACITY), int32s(row + 4 * entries)
+            for entry in range(count):
+                target[entry] = source[entry]
         entries += count
-    box_tree.bound(box_tree.bound(work.tree, entries), box_tree.nodes_for(entries))
-    return entries
+    return routine, entries, box_tree.bound(index.tree, entries, index.state[0])
 
 
 @register_jitable
-def _list_overlaps(work: _Work, fold: int, count: int, filled: int, entries: int) -> int:
-    table, corners, pairs, listed = int32s(work.rows), float32s(work.rows), int32s(work.pairs), int32s(work.listed)
-    middle = work.tree + box_tree.nodes_for(entries) * box_tree.NODE_BYTES
-    top = middle + box_tree.nodes_for(box_tree.nodes_for(entries)) * box_tree.NODE_BYTES
+def _list_overlaps(work: _Work, fold: int, count: int, filled: int, index: _Index, entries: int, layers: int) -> int:
+    table, corners, pairs = int32s(work.rows), float32s(work.rows), int32s(work.pairs)
+    tree, row_bytes, listed = _address(index.tree), index.tree.strides[0], int32s(_address(index.listed))
+    starts, nodes, pending = index.state[0], index.state[1], index.state[2]
     for row in range(count):
         first = _count_below(listed, entries, table[2 * CAPACITY + row])
-        end = _count_below(listed, entries, table[3 * CAPACITY + row])
+        last = _count_below(listed, entries, table[3 * CAPACITY + row]) - 1
         x1, y1 = corners[4 * CAPACITY + row], corners[5 * CAPACITY + row]
         reach = (x1, y1, corners[6 * CAPACITY + row], corners[7 * CAPACITY + row])
-        for root in range(first >> 12, (end + 4095) >> 12):
-            branches = box_tree.hits(top, root, reach, first >> 8, (end + 255) >> 8)
-            while branches:
-                branch, branches = 16 * root + lowest_bit(branches), branches & (branches - 1)
-                leaves = box_tree.hits(middle, branch, reach, first >> 4, (end + 15) >> 4)
-                while leaves:
-                    leaf, leaves = 16 * branch + lowest_bit(leaves), leaves & (leaves - 1)
-                    boxes = box_tree.hits(work.tree, leaf, reach, first, end)
-                    while boxes:
-                        pairs[filled], pairs[_SLOT + filled] = table[row], table[CAPACITY + row]
-                        pairs[_PRIOR + filled] = listed[16 * leaf + lowest_bit(boxes)]
-                        filled, boxes = filled + 1, boxes & (boxes - 1)
-                    filled = _fold(work, fold, filled, BLOCK)
+        layer, node = layers - 1 if first <= last else layers, 0
+        while layer < layers:
+            bits = box_tree.hits(
+                tree + 4 * starts[layer], row_bytes, node, reach, first >> 4 * layer, last >> 4 * layer
+            )
+            while bits and layer == 1:
+                leaf, bits = 16 * node + lowest_bit(bits), bits & (bits - 1)
+                boxes = box_tree.hits(tree, row_bytes, leaf, reach, first, last)
+                while boxes:
+                    pairs[filled], pairs[_SLOT + filled] = table[row], table[CAPACITY + row]
+                    pairs[_PRIOR + filled] = listed[16 * leaf + lowest_bit(boxes)]
+                    filled, boxes = filled + 1, boxes & (boxes - 1)
+                filled = _fold(work, fold, filled, BLOCK)
+            # Up to the nearest node that has a child left, and down into that child.
+            while not bits and layer + 1 < layers:
+                layer += 1
+                node, bits = nodes[layer], pending[layer]
+            if not bits:
+                break
+            nodes[layer], pending[layer] = node, bits & (bits - 1)
+            layer, node = layer - 1, 16 * node + lowest_bit(bits)
     return filled
 
 
 @register_jitable
 def _count_below(ascending: Any, count: int, value: int) -> int:
+    if not count or value <= ascending[0] or value > ascending[count - 1]:  # Most searches span all priors.
+        return 0 if not count or value <= ascending[0] else count
     low, high = 0, count
     while low < high:
         middle = (low + high) >> 1
@@ -234,5 +249,5 @@ def _count_below(ascending: Any, count: int, value: int) -> int:
     return low
 
 
-_SIGNATURE = "void(int64[::1], int64[:, ::1], int64[:, ::1], uint8[::1], int64[:], int64[:], boolean)"
+_SIGNATURE = "void(int64[::1], int64[:, ::1], int64[:, ::1], uint8[::1], int64[:], int64[:], int64[::1], boolean)"
 run_images = compile_cached(partial(numba.njit, _SIGNATURE, nogil=True, error_model="numpy"), _run_images)

@@ -7,7 +7,7 @@ bits, and vectorises only by luck.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from typing import Any
@@ -85,10 +85,12 @@ class Lanes:
         self.columns |= made
         return bits
 
-    def store(self, expr: Expr, column: Any) -> None:
-        """Fills `column` with a formula that has no loads."""
+    def store(self, columns: Sequence[tuple[Expr, Any]]) -> None:
+        """Fills each column with its formula, up to the end of the last vector."""
+        self._prepare([expr for expr, _ in columns])
         with self._each_vector() as (lane, vector):
-            self._store_vector(vector(expr), column, lane)
+            for expr, column in columns:
+                self._store_vector(vector(expr), column, lane)
 
     @contextmanager
     def each_lane(self, bits: Any = None) -> Iterator[Any]:

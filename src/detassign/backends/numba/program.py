@@ -29,7 +29,9 @@ from detassign.formulas.expression import Expr, cast
 
 # Work is counted in priors swept. Waking a thread costs about as much as `_WORK_PER_THREAD` of them.
 _WORK_PER_OBJECT, _WORK_PER_THREAD = 1500, 120_000
-_NO_REGIONS = np.zeros(0, np.int64)
+# From this many objects an image, they are taken from top to bottom, so that their priors are still in the cache.
+_CROWD = 2048
+_NO_REGIONS = _AS_GIVEN = np.zeros(0, np.int64)
 
 
 def build(plan: Plan) -> Program:
@@ -45,6 +47,7 @@ def build(plan: Plan) -> Program:
     ).reshape(-1, 3)
     object_bytes = sum(s.dtype.itemsize * s.width for s in scratch if s.per == "object")
     image_of = [arguments.index(argument) for argument in plan.image_of.values()]
+    places = None if plan.places is None else arguments.index(plan.places)
     indexes = any(isinstance(scan.source, Overlaps) for scan in plan.scans)
     unplaced = [0] * len(scratch)
 
@@ -57,10 +60,13 @@ def build(plan: Plan) -> Program:
         images, objects, _, priors = sizes[:4]
         shared = np.zeros(64 * (len(scratch) + 1) + object_bytes * max(objects, 1), np.uint8)
         object_image, region_image, *_ = *(tensors[n].long().numpy() for n in image_of), _NO_REGIONS
+        visits = _AS_GIVEN
+        if places is not None and objects > _CROWD * images:
+            visits = tensors[places].detach()[:, 1].float().numpy().argsort()
 
         # The job holds the tensors, which a helper may still be using if the caller is interrupted.
         def job(_: list[Tensor] = tensors) -> None:
-            kernels.run_images(frame, scans, layout, shared, object_image, region_image, indexes)
+            kernels.run_images(frame, scans, layout, shared, object_image, region_image, visits, indexes)
 
         work = objects * _WORK_PER_OBJECT + images * priors
         share(min(torch.get_num_threads(), images, 1 + work // _WORK_PER_THREAD), job)

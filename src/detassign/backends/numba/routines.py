@@ -33,8 +33,10 @@ def listing(positions: Positions, condition: Expr, columns: Sequence[Expr], cons
         targets = [_table_column(lanes, out, number) for number in range(len(columns))]
         if not consecutive:
             return _compact(lanes, condition, columns, targets)
-        _screen(lanes, condition, [PRIOR])  # Few of an image's priors pass, as a rule.
-        return _compact(lanes, TRUE, columns, targets)
+        if condition is not TRUE:
+            _screen(lanes, condition, [PRIOR])  # Few of an image's priors pass, as a rule.
+        lanes.store(list(zip(columns, targets, strict=True)))
+        return lanes.count
 
     return _compile(emit, "listing", [condition, *columns], positions, consecutive)
 
@@ -44,7 +46,7 @@ def mapping(formula: Expr) -> int:
 
     def emit(lanes: Lanes, out: Any) -> Any:
         lanes.float_flags = ("contract",)
-        lanes.store(formula, _table_column(lanes, out, 0))
+        lanes.store([(formula, _table_column(lanes, out, 0))])
         return lanes.count
 
     return _compile(emit, "mapping", [formula], {}, consecutive=False)
