@@ -1,5 +1,6 @@
 """The `detassign` command. Each subcommand is one module, which imports plotting only when it runs."""
 
+import logging
 import sys
 from collections.abc import Sequence
 
@@ -26,6 +27,8 @@ app.command(compare.compare)
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status. The arguments default to those of the process."""
+    # Its advice is for programmers, such as to set MPLCONFIGDIR where the home is read-only. It draws all the same.
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)
     try:
         status = app(sys.argv[1:] if arguments is None else arguments, exit_on_error=False, print_error=False)
     except (CycloptsError, CommandError) as error:
