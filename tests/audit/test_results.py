@@ -92,6 +92,35 @@ def test_batches_threads_and_backends_change_nothing(tmp_path, monkeypatch):
         assert np.array_equal(getattr(whole, field), getattr(split, field))
 
 
+@pytest.mark.parametrize(
+    "method",
+    [
+        "rpn",
+        da.MaxIoU(low_quality="own_best", low_quality_iou=0.05),
+        da.MaxIoU(low_quality="claim_first", low_quality_iou=0.05),
+        "roi",
+        da.get("nwd", low_quality_iou=0.7),
+        da.MaxIoU(0.05, 0.02, low_quality="none", crowd_iof=0.01),
+    ],
+    ids=["rpn", "own_best", "claim_first", "proposals", "nwd", "thresholds"],
+)
+def test_ruling_objects_out_together_changes_no_cause(tmp_path, monkeypatch, method):
+    images = [[*boxes, *boxes[:2], (0, 0, 50, 50, 0, 1)] for boxes in crowds(images=2, objects=30)]
+    dataset = read(tmp_path, images)
+    together = only_result(dataset, method)
+    monkeypatch.setattr(trial, "_rules_out_together", lambda rule: False)
+    each = only_result(dataset, method)
+    assert each.lost.any()
+    assert np.array_equal(together.cause, each.cause)
+    assert np.array_equal(together.neighbour, each.neighbour)
+
+
+def test_hopeless_objects_are_not_run_one_by_one(tmp_path):
+    result = only_result(read(tmp_path, [[PLAIN, BETWEEN_POINTS, BETWEEN_POINTS, PLAIN]]), "rpn")
+    step = next(result.trial.steps(np.array([0])))
+    assert [part.tolist() for part, _ in result.trial.alone(step, np.array([0, 1, 2]), regions=True)] == [[0]]
+
+
 def test_the_start_uses_the_warm_up(tmp_path):
     dataset = read(tmp_path, crowds())
     start, warm_up = only_result(dataset, "tood", predictions="start"), only_result(dataset, "atss")

@@ -11,7 +11,10 @@ from detassign.audit.methods import Method, innermost, tiled
 from detassign.audit.placing import Floats, Integers, Mask, Placed, members, padded
 from detassign.audit.stand_ins import Predictor, Trained, Untrained
 from detassign.proposals import proposal_priors
+from detassign.rules.base import Rule
 from detassign.rules.fsaf import FSAF
+from detassign.rules.max_iou import MaxIoU
+from detassign.rules.nwd import NWD
 from detassign.sampling.uniform import Sampled
 from detassign.structures.assignment import Assignment
 from detassign.structures.grid import Grid
@@ -108,8 +111,13 @@ class Trial:
                 yield self._assign(grid, batch, *members(placed.starts, batch), regions=True)
 
     def alone(self, step: Step, chosen: Integers, regions: bool) -> Iterator[tuple[Integers, Step]]:
-        """Assigns each of the `chosen` objects of `step` in a copy of its image that has no other object."""
-        grid = step.priors if isinstance(step.priors, Grid) else None
+        """Assigns each of the `chosen` objects of `step` in a copy of its image that has no other object.
+
+        Those that are known to get no positive there may be left out.
+        """
+        grid = _grid_of(step)
+        if _rules_out_together(self._rule):
+            chosen = self._hopeful(step, chosen, regions)
         size = max(_BATCH_PRIORS // self._cost(grid), 1)
         for first in range(0, len(chosen), size):
             part = chosen[first : first + size]
@@ -122,6 +130,23 @@ class Trial:
             return None
         grid, growth = self.method.grid(canvas.tolist()), self.placed.scaling.growth
         return grid if growth == 1 else tiled(grid, padded(canvas * growth).tolist())
+
+    def _hopeful(self, step: Step, chosen: Integers, regions: bool) -> Integers:
+        """`chosen`, less some that get no positive alone: those of an image that get none when they are run together.
+
+        The ones that do get some are set aside, and the rest are run again for as long as they are the majority.
+        """
+        image = step.assignment.objects.image.numpy()[chosen]
+        hopeless, pending = [chosen[:0]], chosen[np.bincount(image)[image] > 1]
+        while len(pending):
+            index = step.indexes[pending]
+            images, slot, counts = np.unique(self.placed.image[index], return_inverse=True, return_counts=True)
+            together = self._assign(_grid_of(step), images, index, slot, regions)
+            matched = np.isin(np.arange(len(index)), together.positives().owner)
+            takers = np.bincount(slot[matched], minlength=len(images))[slot]
+            hopeless.append(pending[takers == 0])
+            pending = pending[~matched & (takers > 0) & (2 * takers < counts[slot])]
+        return np.setdiff1d(chosen, np.concatenate(hopeless))
 
     def _cost(self, grid: Grid | None) -> int:
         # FSAF's result has a byte for each class, where a prior otherwise takes about 32.
@@ -154,6 +179,21 @@ def stages_of(method: Method, wanted: tuple[Stage, ...]) -> tuple[Stage, ...]:
     """A rule that is the same throughout training, and reads no predictions, is run once."""
     first, last = method.rule.core(0), method.rule.core(None)
     return wanted if first.reads_predictions or last.reads_predictions or first != last else ("none",)
+
+
+def _rules_out_together(rule: Rule) -> bool:
+    """Whether objects that get no positive together get none alone, and there can be many such.
+
+    With `MaxIoU` and `NWD`, though perhaps not a subclass, a prior that an object gets alone is a positive, its own or
+    a rival's, in any company. Without a threshold that binds every object, nearly all get one alone.
+    """
+    if not isinstance(rule, MaxIoU) or type(rule) not in (MaxIoU, NWD):
+        return False
+    return rule.low_quality == "none" or rule.low_quality_iou > 0
+
+
+def _grid_of(step: Step) -> Grid | None:
+    return step.priors if isinstance(step.priors, Grid) else None
 
 
 def _dropped(sides: Floats, method: Method) -> Mask:
