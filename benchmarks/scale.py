@@ -1,15 +1,19 @@
-"""How time grows at ten times the size: `python -m benchmarks.scale [PRESET ...]`."""
+"""How time and memory grow at ten times the size: `python -m benchmarks.scale [PRESET ...]`."""
 
+import math
 import sys
-import time
+import timeit
 from collections.abc import Callable
 
 import torch
 
 import detassign as da
+from benchmarks import memory
+from benchmarks.settings import Settings
 
 SIDE, CLASSES = 4096, 3
 COUNTS = (10_000, 100_000)
+_SETTINGS = Settings("cpu", peers=False, seconds=0, peer_seconds=0, memory_gib=math.inf)
 
 
 def scattered(count: int, side: int) -> da.Objects:
@@ -23,15 +27,13 @@ def scattered(count: int, side: int) -> da.Objects:
     return da.Objects.from_list([torch.cat([corner, corner + sides], 1)], [labels])
 
 
-def milliseconds(call: Callable[[], object]) -> float:
-    """Of the second call."""
+def cost(call: Callable[[], object]) -> tuple[float, float]:
+    """The milliseconds of the faster of two warm calls, and the peak MiB of a third."""
     call()
-    started = time.perf_counter()
-    call()
-    return 1000 * (time.perf_counter() - started)
+    return 1000 * min(timeit.repeat(call, number=1, repeat=2)), memory.weigh(call, _SETTINGS)[0].mib
 
 
-def time_rule(name: str, count: int) -> tuple[int, float]:
+def measure(name: str, count: int) -> tuple[int, float, float]:
     """The image grows with the count, so that the objects are equally dense."""
     side = round(SIDE * (count / COUNTS[-1]) ** 0.5 / 32) * 32
     method = da.Method.of(name)
@@ -44,17 +46,18 @@ def time_rule(name: str, count: int) -> tuple[int, float]:
     logits = torch.randn(1, len(grid), CLASSES + 1, generator=chance) - 3
     predictions = da.Predictions(logits[..., :-1], boxes[None], logits[..., -1])
     with torch.no_grad():
-        return len(grid), milliseconds(lambda: method.rule(grid, objects, predictions))
+        return len(grid), *cost(lambda: method.rule(grid, objects, predictions))
 
 
 def main() -> None:
     distinct = {da.get(name).__class__: name for name in reversed(da.list_methods()) if da.Method.of(name).grid}
     names = sys.argv[1:] or [name for name in reversed(distinct.values()) if name != "hungarian"]
-    print(f"| rule | priors | {COUNTS[0]:,} objects, ms | {COUNTS[1]:,} objects, ms | growth |")
-    print("| --- | --: | --: | --: | --: |")
+    print(f"| rule | priors | ms for {COUNTS[1]:,} objects | growth | peak MiB | growth |")
+    print("| --- | --: | --: | --: | --: | --: |")
     for name in names:
-        (_, small), (priors, large) = (time_rule(name, count) for count in COUNTS)
-        print(f"| `{name}` | {priors:,} | {small:,.0f} | {large:,.0f} | {large / small:.1f}x |", flush=True)
+        (_, *small), (priors, *large) = (measure(name, count) for count in COUNTS)
+        cells = (f"{big:,.0f} | {big / little:.1f}x" for little, big in zip(small, large, strict=True))
+        print(f"| `{name}` | {priors:,} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

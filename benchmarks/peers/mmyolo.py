@@ -36,8 +36,10 @@ class _YOLOv6(Padded):
     def indices(self, result: dict[str, Tensor]) -> Tensor:
         foreground = result["fg_mask_pre_prior"]
         indices = torch.full_like(foreground, da.BACKGROUND, dtype=torch.long)
-        for image, boxes in enumerate(self.workload.split(self.workload.boxes)[: len(indices)]):
-            indices[image, foreground[image]] = find_rows(result["assigned_bboxes"][image, foreground[image]], boxes)
+        objects = torch.cat([self.workload.boxes, self.workload.labels[:, None]], 1)  # a box may have two labels
+        assigned = torch.cat([result["assigned_bboxes"], result["assigned_labels"][..., None]], 2)
+        for image, own in enumerate(self.workload.split(objects)[: len(indices)]):
+            indices[image, foreground[image]] = find_rows(assigned[image, foreground[image]], own)
         return indices
 
 

@@ -81,3 +81,15 @@ def test_an_index_beyond_the_objects_is_refused():
     matched = torch.full(outputs.logits.shape[:2], len(scene.boxes), dtype=torch.int32)
     with pytest.raises(ValueError, match="beyond its"):
         da.criterion("yolov8").from_assignment(scene.priors(), da.Assignment(matched, scene.objects()), outputs)
+
+
+def test_a_hand_made_assignment_has_its_shapes_checked():
+    scene, outputs, _ = usual("yolov8")
+    criterion = da.criterion("yolov8")
+    made = criterion.assign(scene.priors(), scene.objects(), outputs)
+    for name, wrong in [
+        ("quality", da.Assignment(made.matched, made.objects, made.quality[:1])),
+        ("sampled", da.SampledAssignment(made, made.positive[:1])),
+    ]:
+        with pytest.raises(ValueError, match=name):
+            criterion.from_assignment(scene.priors(), wrong, outputs)

@@ -13,6 +13,7 @@ from detassign.losses.coders import Coder
 from detassign.losses.decoding import decode
 from detassign.losses.head import Head, Terms
 from detassign.losses.outputs import Channels, HeadOutputs, Losses
+from detassign.losses.positives import trained_on
 from detassign.losses.reading import class_sums
 from detassign.losses.settings import Checked
 from detassign.losses.step import Step
@@ -117,9 +118,7 @@ class Criterion(nn.Module, Checked):
     ) -> Losses:
         """One head's loss for an assignment that was made already, such as one that you mined."""
         self._check_outputs(priors, assignment.objects, outputs)
-        check_tensor("assignment.matched", assignment.matched, outputs.regression.shape[:2], (torch.int32,))
-        if may_wait(assignment.matched) and (assignment.matched >= len(assignment.objects)).any():
-            raise ValueError(f"assignment.matched has an index beyond its {len(assignment.objects)} objects")
+        _check_assignment(assignment, outputs)
         return self._total(self._head(priors, assignment, outputs, None, epoch), [])
 
     def _terms(self, head: Head) -> Terms:
@@ -234,6 +233,18 @@ class Criterion(nn.Module, Checked):
 
     def _last_axes(self, outputs: HeadOutputs) -> tuple[tuple[int | str, ...], ...]:
         return ("C",), (self.channels(1).regression,), ()
+
+
+def _check_assignment(assignment: Assignment, outputs: HeadOutputs) -> None:
+    """Kernels read these tensors with no test of their bounds."""
+    like, rows, objects = outputs.regression, outputs.regression.shape[:2], len(assignment.objects)
+    check_tensor("assignment.matched", assignment.matched, rows, (torch.int32,), like)
+    check_tensor("assignment.quality", assignment.quality, rows, FLOATS, like)
+    check_tensor("assignment.sampled", trained_on(assignment), rows, (torch.bool,), like)
+    if assignment.rescue is not None:
+        check_tensor("assignment.rescue.outside", assignment.rescue.outside, (objects,), (torch.bool,), like)
+    if may_wait(like) and (assignment.matched >= objects).any():
+        raise ValueError(f"assignment.matched has an index beyond its {objects} objects")
 
 
 def _nothing(_: None, output: Value, given: Value) -> Value:

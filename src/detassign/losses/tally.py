@@ -1,6 +1,7 @@
 """Adds up a loss's summands over each image: in a few kernels, or else on a list of the positives."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -14,7 +15,9 @@ from detassign.losses.step import Step
 from detassign.losses.summands import AtPositives, Classes, Objectness, Positive, Rating, Summand
 from detassign.losses.sums import class_rows, objectness_loss, sigmoid_sums
 from detassign.losses.tally_plan import planned_sums
-from detassign.structures.layout import cached, send
+from detassign.structures.layout import Tables, send
+
+_columns = lru_cache(maxsize=32)(Tables)
 
 
 class Tally(NamedTuple):
@@ -43,7 +46,7 @@ def tally(head: Head, terms: dict[str, tuple[float, Summand]], counts: Sequence[
     if torch.compiler.is_compiling() or sums.dtype == torch.float64:
         column = torch.stack([sums.new_full((1,), weight) for weight in weights])
     else:
-        column = cached(_column, weights, device=sums.device).ready()["weights"]
+        column = _columns(_column, weights, device=sums.device).ready()["weights"]
     return Tally(tuple(terms), sums * column, totals.unbind())
 
 
@@ -70,8 +73,6 @@ def _listed_sums(head: Head, terms: Sequence[Summand], counts: Sequence[AtPositi
         positives.of_priors(assignment.quality),
         None if size is None else Point(size[1], size[0]),
     )
-    # Unlike a GPU's scattered additions, a masked sum has a fixed order.
-    in_image = positives.image == torch.arange(head.images, device=positives.image.device)[:, None]
 
     def per_image(summand: Summand) -> Tensor:
         if isinstance(summand, Objectness):
@@ -84,7 +85,11 @@ def _listed_sums(head: Head, terms: Sequence[Summand], counts: Sequence[AtPositi
             values = class_rows(summand.term, step.logits, positives, target)
         else:
             values = summand.at(positive)
-        return torch.where(in_image, values * positives.weight, 0).sum(1)
+        # By way of each prior's own entry, since a GPU's additions to one entry have no fixed order.
+        values, flat = values * positives.weight, positives.image * head.priors.count + positives.prior
+        return (
+            values.new_zeros(assignment.matched.numel()).index_add(0, flat, values).view_as(assignment.matched).sum(1)
+        )
 
     sums = torch.stack([per_image(summand) for summand in terms])
     return sums, torch.stack([per_image(count).detach().to(sums.dtype) for count in counts])

@@ -74,7 +74,7 @@ class OTA(Rule):
         table = run(self, batch, "problem")
         batch = batch.extended(0, **table)
         for _ in range(self.sinkhorn_iterations - 1):
-            batch.tensors["potential"] = run(self, batch, "round")["next"]
+            batch.tensors["potential"] = run(self, batch, "round", admits=False)["next"]
         outputs = run(self, batch, "decide")
         return TransportAssignment(outputs["matched"], batch.objects, outputs["quality"], table["supply"])
 

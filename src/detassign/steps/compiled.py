@@ -15,8 +15,8 @@ from detassign.structures.layout import Layout
 _plans: dict[str, Traced] = {}
 
 
-def run_as_operator(rule: Hashable, batch: Batch, recipe: str) -> dict[str, Tensor]:
-    key, inputs, outputs = _register(_as_constants(rule), recipe, _as_constants(batch.signature()))
+def run_as_operator(rule: Hashable, batch: Batch, recipe: str, admits: bool) -> dict[str, Tensor]:
+    key, inputs, outputs = _register(_as_constants(rule), recipe, _as_constants(batch.signature(admits)))
     tensors = [batch.checked(name).detach() for name in inputs]
     return dict(zip(outputs, _run(key, tensors, list(batch.sizes)), strict=True))
 

@@ -213,6 +213,5 @@ class Packed(Pairs):
     def _scan(self, search: Search, *writes: Write) -> None:
         # The source lists the slots as if they were priors.
         actual = {SLOT: PRIOR, PRIOR: substitute(self._prior, {SLOT: PRIOR})}
-        self.scene.add(
-            Scan(search.source, writes, keep=search.keep).rewritten(partial(substitute, replacements=actual))
-        )
+        scan = self.scene.located(Scan(search.source, writes, keep=search.keep))
+        self.scene.add(scan.rewritten(partial(substitute, replacements=actual)))

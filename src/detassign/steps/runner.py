@@ -28,7 +28,7 @@ class Traced:
         except (TypeError, AttributeError, RuntimeError) as error:
             raise explained(error) from error
         self.plan: Plan = scene.plan()
-        self.outputs = scene.outputs
+        self.outputs, self._admits = scene.outputs, signature.admits
         self.arguments = [argument.name for argument in self.plan.arguments()]
         self.inputs = [name for name in self.arguments if name in scene.pair.tensors]
         self._programs: dict[str, Program] = {}
@@ -42,16 +42,20 @@ class Traced:
         backend = backends.backend_for(device)
         if backend not in self._programs:
             self._programs[backend] = backends.build(backend, self.plan)
+        outputs = {
+            output.name: allocate(shape, output.dtype, device, output.zeroed)
+            for output, shape in zip(self.outputs, self.shapes(sizes), strict=True)
+        }
+        tensors = {**inputs, **outputs}
+        if not self._admits:
+            self._programs[backend]([tensors[name] for name in self.arguments], sizes)
+            return outputs
         # Only Triton runs ahead of the device. The others have the answer already.
         watch = faults.watch(device) if backend == "triton" and device.type == "cuda" else None
         if watch:
             watch.raise_if_seen()
         record = watch.record.expand(sizes[0], -1) if watch else faults.blank(sizes[0], device)
-        outputs = {
-            output.name: allocate(shape, output.dtype, device, output.zeroed)
-            for output, shape in zip(self.outputs, self.shapes(sizes), strict=True)
-        }
-        tensors = {**inputs, **outputs, faults.RECORD.name: record}
+        tensors[faults.RECORD.name] = record
         self._programs[backend]([tensors[name] for name in self.arguments], sizes)
         if watch:
             watch.refresh()
@@ -63,15 +67,15 @@ class Traced:
 trace = lru_cache(maxsize=512)(Traced)
 
 
-def run(rule: Hashable, batch: Batch, recipe: str = "recipe") -> dict[str, Tensor]:
-    """The outputs of the method `recipe` of `rule`, by name."""
+def run(rule: Hashable, batch: Batch, recipe: str = "recipe", admits: bool = True) -> dict[str, Tensor]:
+    """The outputs of the method `recipe` of `rule`, by name. See `Signature` for `admits`."""
     if torch.compiler.is_compiling():
         # Imported late, and never used eagerly: it loads the compiler, and a custom operator's first call is slow.
         from detassign.steps.compiled import run_as_operator
 
-        outputs = run_as_operator(rule, batch, recipe)
+        outputs = run_as_operator(rule, batch, recipe, admits)
     else:
-        traced = trace(rule, recipe, batch.signature())
+        traced = trace(rule, recipe, batch.signature(admits))
         outputs = traced({name: batch.checked(name) for name in traced.inputs}, batch.sizes, batch.device)
     if batch.amendment is not None and "matched" in outputs:
         batch.amended.update(outputs)

@@ -64,7 +64,8 @@ class Scene:
         self.has_regions = "ignore_boxes" in self.pair.tensors
         self.regions_handled = False
         self.amendment: Any = signature.amendment
-        self.usable = self._admit_objects()
+        self._admits = signature.admits
+        self.usable = self._admit_objects() if self._admits else TRUE
         self.removed = self._invalid_priors()
 
     def scratch(self, dtype: torch.dtype, per: Literal["object", "prior", "image"], width: int = 1) -> Scratch:
@@ -99,14 +100,16 @@ class Scene:
         self.add(Scan(_EACH_ROW, (write,)))
 
     def add(self, scan: Scan) -> None:
-        several = sum(self.pair.layout.shapes_per_cell) > 1
-        scan = scan.rewritten(
-            partial(substitute, replacements={SLAB: self.pair.cell(layout.SLAB) if several else ZERO})
-        )
+        scan = self.located(scan)
         if self._scans and _can_share(self._scans[-1], scan):
             earlier = self._scans.pop()
             scan = replace(earlier, writes=earlier.writes + scan.writes)
         self._scans.append(scan)
+
+    def located(self, scan: Scan) -> Scan:
+        """`scan` with each prior's slab looked up."""
+        slab = self.pair.cell(layout.SLAB) if sum(self.pair.layout.shapes_per_cell) > 1 else ZERO
+        return scan.rewritten(partial(substitute, replacements={SLAB: slab}))
 
     def per_prior(self, value: Value, among: Value = True) -> Expr:
         """`value`, which depends on no object, computed once for each prior `among` these. It is 0 for the others."""
@@ -125,7 +128,7 @@ class Scene:
     def plan(self) -> Plan:
         tensors = self.pair.tensors
         image_of = {"objects": tensors["image"]} | ({"regions": tensors["ignore_image"]} if self.has_regions else {})
-        return Plan(tuple(self._scans), image_of, tensors["boxes"])
+        return Plan(tuple(self._scans), image_of, tensors["boxes"] if self._admits else None)
 
     def _admit_objects(self) -> Expr:
         """Checks the objects, and stores them so that no later formula can go out of range on a bad one."""

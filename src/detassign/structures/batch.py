@@ -25,6 +25,7 @@ class Signature(NamedTuple):
     background_first: bool | None  # None for a head without a background column
     rotated: tuple[bool, bool] = (False, False)  # The objects, and the predicted boxes.
     amendment: Hashable = None  # A step that follows the rule within its plan.
+    admits: bool = True  # Whether the plan checks and stores the objects. If not, it may read them only as given.
 
 
 def described(tensors: dict[str, Tensor]) -> tuple[tuple[str, torch.dtype, int], ...]:
@@ -81,11 +82,12 @@ class Batch:
         batch.sizes = (*self.sizes[:-1], listed)
         return batch
 
-    def signature(self) -> Signature:
+    def signature(self, admits: bool = True) -> Signature:
         column, predicted = self.predictions.background_column, self.predictions.boxes
         rotated = self.objects.rotated, predicted is not None and predicted.shape[2] == 5
         tensors = described(self.tensors)
-        return Signature(self.priors.layout, tensors, None if column is None else column == 0, rotated, self.amendment)
+        background_first = None if column is None else column == 0
+        return Signature(self.priors.layout, tensors, background_first, rotated, self.amendment, admits)
 
     def checked(self, name: str) -> Tensor:
         """A tensor that a rule reads, once it is known to fit the priors and objects. Unread ones need not."""

@@ -53,8 +53,9 @@ class Tables:
         if self._streams:
             maker = self._streams[0]
             stream = torch.accelerator.current_stream(maker.device_index)
-            # A capture begins with the device idle, and may not wait for work outside it.
-            if stream not in self._streams and not torch.cuda.is_current_stream_capturing():
+            if torch.cuda.is_current_stream_capturing():  # It began with the device idle, and may not wait.
+                _captured.add(self)
+            elif stream not in self._streams:
                 stream.wait_stream(maker)
                 for tensor in self._tensors.values():
                     tensor.record_stream(stream)
@@ -62,5 +63,6 @@ class Tables:
         return self._tensors
 
 
+_captured: set[Tables] = set()  # A CUDA graph has their addresses.
 # Trainers describe their priors anew at each step, and there are few different ones.
 cached = lru_cache(maxsize=32)(Tables)

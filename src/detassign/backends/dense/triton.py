@@ -10,8 +10,8 @@ import triton.language as tl
 from torch import Tensor
 
 from detassign.backends.dense import Term
-from detassign.backends.triton.program import INTERPRETED, launching
-from detassign.backends.triton.source import device_function
+from detassign.backends.triton.program import launching
+from detassign.backends.triton.source import INTERPRETED, device_function
 from detassign.formulas.expression import node
 
 _TILE, _MOST_CLASSES = 1 << (16 if INTERPRETED else 10), 16

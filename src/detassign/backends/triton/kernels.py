@@ -14,6 +14,26 @@ def anywhere(mask):
     return tl.max(mask.to(tl.int32), 0) > 0
 
 
+# For each load and store, Triton's compiler searches all the arithmetic around it, unless the pointer is a loop's
+# variable. That took a minute for one kernel. These loops run once, and LLVM removes them afterwards.
+
+
+@triton.jit
+def load(pointer, mask, other):
+    value, left = tl.zeros(mask.shape, pointer.dtype.element_ty), tl.full([], 1, tl.int32)
+    while left > 0:
+        value, pointer, left = tl.load(pointer, mask=mask, other=other), pointer + 1, left - 1
+    return value
+
+
+@triton.jit
+def store(pointer, value, mask):
+    left = tl.full([], 1, tl.int32)
+    while left > 0:
+        tl.store(pointer, value, mask=mask)
+        pointer, left = pointer + 1, left - 1
+
+
 @triton.jit
 def sweep(listing: tl.constexpr, folding: tl.constexpr, args, priors, BLOCK: tl.constexpr):
     """Each program has a block of one image's priors."""

@@ -14,9 +14,8 @@ from torch import Tensor
 from detassign.backends.batched import batched, rows
 from detassign.backends.plan import SIZES, Plan, Program
 from detassign.backends.triton.launches import group
-from detassign.backends.triton.source import Launch
+from detassign.backends.triton.source import INTERPRETED, Launch
 
-INTERPRETED: bool = triton.knobs.runtime.interpret
 _ALIGNED_ROWS = 128  # So that each scratch buffer starts on a cache line.
 
 

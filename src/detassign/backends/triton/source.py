@@ -11,12 +11,15 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
+import triton
 
 from detassign.backends.batched import TILE
 from detassign.backends.plan import SIZES, TRUE, Argument, Buffer, Cells, Scan, Scratch, Slots, Sweep, Write
 from detassign.backends.triton.launches import side
 from detassign.formulas.expression import CLASS_FOLDS, Expr, same_for_all_classes, walk
 
+INTERPRETED: bool = triton.knobs.runtime.interpret
+_ACCESS = "tl" if INTERPRETED else "kernels"  # The latter's loops only help the compiler.
 _TYPES = {torch.bool: "tl.int1", torch.int32: "tl.int32", torch.int64: "tl.int64", torch.float32: "tl.float32"}
 _OPERATIONS = {
     "add": "{} + {}",
@@ -38,7 +41,7 @@ _OPERATIONS = {
     "bitcast": "{}.to({type}, bitcast=True)",
 }
 _FOLDS = {
-    "set": "tl.store({base} + {offset}, {value}, mask=live)",
+    "set": _ACCESS + ".store({base} + {offset}, {value}, mask=live)",
     "max": 'tl.atomic_max({base} + {offset}, {value}, mask=live, sem="relaxed")',
     "add": 'tl.atomic_add({base} + {offset}, {value}, mask=live, sem="relaxed")',
     "top": "kernels.keep_top({base} + {offset}, {value} + zero, live, {k})",
@@ -205,7 +208,7 @@ class _Function:
         args = [self._known[arg] for arg in expr.args]
         if expr.op == "load":
             base, offset = self._element(expr)
-            return self._name(f"tl.load({base} + {offset}, mask=live, other=0).to({_TYPES[expr.dtype]})")
+            return self._name(f"{_ACCESS}.load({base} + {offset}, mask=live, other=0).to({_TYPES[expr.dtype]})")
         return self._name(_OPERATIONS[expr.op].format(*args, type=_TYPES[expr.dtype]))
 
     def _over_classes(self, fold: Expr) -> str:
