@@ -13,7 +13,6 @@ from detassign.steps import runner
 from detassign.structures.batch import Batch
 from tests.support.presets import (
     ONE_PER_CLASS,
-    result_of,
     rule_of,
     scene_of,
 )
@@ -25,7 +24,8 @@ def test_results_do_not_depend_on_how_the_work_is_cut(name, monkeypatch):
     """Each object has a program, as on a GPU, and each image two. A scan that did not wait for another would differ."""
     half = 1 << (len(scene_of(name).grid) - 1).bit_length() - 1
     monkeypatch.setattr(program, "BLOCKS", program.BLOCKS._replace(priors=half, programs=1024))
-    assert_identical(assign(rule_of(name), scene_of(name), "triton"), result_of(name, "numba"))
+    rule = da.get(name, sinkhorn_iterations=3) if name == "ota" else rule_of(name)  # Its rounds are all one plan.
+    assert_identical(assign(rule, scene_of(name), "triton"), assign(rule, scene_of(name), "numba"))
 
 
 ROWS, LISTS = Argument("rows", torch.int64, 2), Argument("lists", torch.int64, 1)

@@ -77,6 +77,7 @@ class OverlapTerm(BoxTerm):
 class IoU(OverlapTerm):
     """`1 - IoU ** power`. YOLOX has a power of 2.
 
+    >>> import torch
     >>> IoU()(torch.tensor([0.0, 0, 10, 5]), torch.tensor([0.0, 0, 10, 10]))
     tensor(0.5000)
     """

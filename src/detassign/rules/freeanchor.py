@@ -14,7 +14,7 @@ from detassign.steps.finish import finish
 from detassign.steps.pairs import Pairs
 from detassign.steps.runner import run
 from detassign.steps.scene import Scene
-from detassign.steps.search import EVERYWHERE, anchors_reaching, centered_in, nearest_cell, predictions_reaching
+from detassign.steps.search import anchors_reaching, first_priors, nearest_cell, predictions_reaching
 from detassign.structures.batch import Batch
 from detassign.structures.entries import ClassEntries
 from detassign.structures.predictions import Predictions
@@ -71,7 +71,7 @@ class FreeAnchor(Rule):
 
     def recipe(self, scene: Scene) -> None:
         overlap = iou(scene.pair.object, scene.pair.anchor)
-        bag = _in_falling_tiers(scene, overlap).top(self.bag_size, by=overlap)
+        bag = _in_falling_tiers(scene, overlap, self.bag_size).top(self.bag_size, by=overlap)
         bag.listed(self.bag_size).export()
         finish(bag.best_object(by=bag.value))
 
@@ -81,12 +81,12 @@ class FreeAnchor(Rule):
         export_bags(close, minimum((overlap - least) / (close.max(overlap) - least), 1))
 
 
-def _in_falling_tiers(scene: Scene, overlap: Value) -> Pairs:
-    """All anchors. Most bags fill with those that are not far behind the best, and then need no others."""
+def _in_falling_tiers(scene: Scene, overlap: Value, bag_size: int) -> Pairs:
+    """All that can be in a bag. Most bags fill with those not far behind the best, and then need no others."""
     pair = scene.pair
     ranked = anchors_reaching(scene, pair.object).where(overlap > 0)
     if pair.layout.regular:
         good = _NEAR_THE_BEST * nearest_cell(scene).max(overlap)
         likely = anchors_reaching(scene, pair.object, good).where((overlap >= good) & (overlap > 0))
         ranked = likely.then(ranked.where(overlap < good))
-    return ranked.then(centered_in(scene, EVERYWHERE).where(overlap <= 0))
+    return ranked.then(first_priors(scene, bag_size).where(overlap <= 0))

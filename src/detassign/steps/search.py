@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Literal
 
-from detassign.backends.plan import OBJECT, SLOT, TRUE, ZERO, Cells, Overlaps, Slots
+from detassign.backends.plan import FALSE, OBJECT, SLOT, TRUE, ZERO, Cells, Overlaps, Slots
 from detassign.formulas.boxes import Box, Point, depth, hull, squared_distance
 from detassign.formulas.expression import Expr, Value, constant, variable
 from detassign.formulas.ops import floor, maximum, minimum, sqrt, to_index, where
@@ -129,6 +129,14 @@ def home_cell(scene: Scene) -> Pairs:
 def nearest_cell(scene: Scene) -> Pairs:
     """The priors of the cell on each level whose own centre is nearest to the object's."""
     return in_cell(scene, cell_of(scene, scene.pair.object.center, 0.5 - scene.pair.layout.offset))
+
+
+def first_priors(scene: Scene, count: int) -> Pairs:
+    """The first `count` priors that take part, and perhaps others."""
+    if scene.removed is not FALSE:
+        return centered_in(scene, EVERYWHERE)
+    one = constant(1)
+    return _pairs(scene, Search(Cells(one, TRUE, ZERO, minimum(variable("priors"), count), one, one, one)))
 
 
 def each_shape(scene: Scene) -> Pairs:
