@@ -1,8 +1,8 @@
 """How kernels and routines hand each other their data.
 
-A routine is `int64 (frame, image, start, count, pairs, out)`. The frame is an int64 array: the plan's sizes, then each
-buffer's address and strides. `pairs` and `out` are tables of 32-bit columns. The routine works on the first `count`
-rows of `pairs`, or on the priors from `start` on, and returns how many rows it wrote to `out`.
+A routine is `int64 (frame, image, start, count, pairs, out)`. The frame is an int64 array: the plan's sizes, then the
+address and strides of each buffer that it uses. `pairs` and `out` are tables of 32-bit columns. The routine works on
+the first `count` rows of `pairs`, or on the priors from `start` on, and returns how many rows it wrote to `out`.
 """
 
 from typing import Any
@@ -51,7 +51,7 @@ def _pointer_to(element: Any) -> Any:
 
 
 # Unlike arrays, pointers cost no reference count and no test for a negative index.
-int32s, float32s = _pointer_to(types.int32), _pointer_to(types.float32)
+int32s, int64s, float32s = map(_pointer_to, (types.int32, types.int64, types.float32))
 
 
 @intrinsic

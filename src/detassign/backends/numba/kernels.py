@@ -1,4 +1,4 @@
-"""The kernels that list pairs. They know a scan only as a row of numbers: its kind, and its routines' addresses."""
+"""The kernels that list pairs. They know a scan only as a row of numbers: its kind, and its routines."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from detassign.backends.numba.abi import (
     call,
     float32s,
     int32s,
+    int64s,
     lowest_bit,
     take_next,
     write_run,
@@ -35,9 +36,9 @@ _SEEDS, _ROWS, _PAIRS, _BOXES, _END = 0, 3, 11, 14, 19  # Each table's first col
 
 
 class _Work(NamedTuple):
-    """One thread's image, and the addresses of its frame and tables."""
+    """One thread's image, and the addresses of its frames and tables."""
 
-    frame: int
+    frames: int
     image: int
     seeds: int
     rows: int
@@ -52,12 +53,21 @@ class _Index(NamedTuple):
 
 
 def _run_images(
-    frame: Any, scans: Any, scratch: Any, shared: Any, object_image: Any, region_image: Any, visits: Any, indexes: bool
+    frame: Any,
+    picks: Any,
+    scans: Any,
+    scratch: Any,
+    shared: Any,
+    object_image: Any,
+    region_image: Any,
+    visits: Any,
+    indexes: bool,
 ) -> None:
     """Takes images until none is left. `shared` has the counter of images taken, then the objects' scratch."""
     frame = frame.copy()
     images, priors = frame[_IMAGES], frame[_PRIORS]
     own = _place_scratch(frame, scratch, shared.ctypes.data + 64)
+    frames = frame[picks]
     order, starts = _by_image(object_image, images, visits)
     region_order, region_starts = _by_image(region_image, images, visits[:0])
     tables = np.zeros((_END, CAPACITY), np.int32)
@@ -69,7 +79,7 @@ def _run_images(
         if image >= images:
             return
         own[:] = 0
-        work = _Work(_address(frame), image, seeds, rows, pairs, boxes)
+        work = _Work(_address(frames), image, seeds, rows, pairs, boxes)
         objects = order[starts[image] : starts[image + 1]]
         regions = region_order[region_starts[image] : region_starts[image + 1]]
         held = (0, 0, 0)
@@ -78,7 +88,7 @@ def _run_images(
                 _sweep(work, scan, priors)
             else:
                 held = _scan_objects(work, scan, regions if scan[OVER_REGIONS] else objects, priors, index, held)
-        _keep_alive(frame, own, tables)
+        _keep_alive(frames, own, tables)
 
 
 @register_jitable
@@ -124,11 +134,17 @@ def _by_image(image_of: Any, images: int, visits: Any) -> Any:
 
 
 @register_jitable
+def _call(work: _Work, routine: int, start: int, count: int, pairs: int, out: int) -> Any:
+    frame = work.frames + 8 * routine
+    return call(int64s(frame - 8)[0], frame, work.image, start, count, pairs, out)
+
+
+@register_jitable
 def _fold(work: _Work, routine: int, filled: int, least: int = BLOCK) -> int:
     """Folds the waiting pairs if there are enough of them, and returns how many still wait."""
     if filled < least:
         return filled
-    call(routine, work.frame, work.image, 0, filled, work.pairs, 0)
+    _call(work, routine, 0, filled, work.pairs, 0)
     return 0
 
 
@@ -138,9 +154,9 @@ def _sweep(work: _Work, scan: Any, priors: int) -> None:
     for start in range(0, priors, BLOCK):
         count = min(BLOCK, priors - start)
         if scan[KIND] == SWEEP_ALL:
-            call(scan[FOLD], work.frame, work.image, start, count, 0, 0)
+            _call(work, scan[FOLD], start, count, 0, 0)
         else:
-            filled += call(scan[LIST], work.frame, work.image, start, count, 0, work.pairs + 4 * filled)
+            filled += _call(work, scan[LIST], start, count, 0, work.pairs + 4 * filled)
             filled = _fold(work, scan[FOLD], filled, BLOCK)
     _fold(work, scan[FOLD], filled, 1)
 
@@ -160,7 +176,7 @@ def _scan_objects(work: _Work, scan: Any, objects: Any, priors: int, index: _Ind
             if slot == slots:
                 position, slot = position + 1, 0
         out = work.pairs + 4 * filled if scan[KIND] == SLOTS else work.rows
-        rows = call(scan[LIST], work.frame, work.image, 0, count, work.seeds, out)
+        rows = _call(work, scan[LIST], 0, count, work.seeds, out)
         if scan[KIND] == SLOTS:
             filled = _fold(work, fold, filled + rows, BLOCK)
         elif scan[KIND] == CELLS:
@@ -194,7 +210,7 @@ def _list_cells(work: _Work, fold: int, count: int, filled: int) -> int:
 def _fill_index(work: _Work, index: _Index, routine: int, priors: int) -> Any:
     entries, row_bytes = 0, index.tree.strides[0]
     for start in range(0, priors, BLOCK):
-        count = call(routine, work.frame, work.image, start, min(BLOCK, priors - start), 0, work.boxes)
+        count = _call(work, routine, start, min(BLOCK, priors - start), 0, work.boxes)
         for column in range(5):
             row = _address(index.tree) + (column - 1) * row_bytes if column else _address(index.listed)
             source, target = int32s(work.boxes + 4 * column * CAPACITY), int32s(row + 4 * entries)
@@ -249,5 +265,7 @@ def _count_below(ascending: Any, count: int, value: int) -> int:
     return low
 
 
-_SIGNATURE = "void(int64[::1], int64[:, ::1], int64[:, ::1], uint8[::1], int64[:], int64[:], int64[::1], boolean)"
+_SIGNATURE = (
+    "void(int64[::1], int64[::1], int64[:, ::1], int64[:, ::1], uint8[::1], int64[:], int64[:], int64[::1], boolean)"
+)
 run_images = compile_cached(partial(numba.njit, _SIGNATURE, nogil=True, error_model="numpy"), _run_images)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -46,6 +47,17 @@ _COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
 
 def frame_key(buffer: Buffer) -> object:
     return buffer.name if isinstance(buffer, Argument) else buffer
+
+
+def frame_words(buffer: Buffer) -> int:
+    """Its address, and any strides."""
+    return 1 + buffer.ndim if isinstance(buffer, Argument) else 1
+
+
+def frame_positions(buffers: Iterable[Buffer]) -> dict[object, int]:
+    """Where each buffer's words start in a frame."""
+    words = {frame_key(buffer): frame_words(buffer) for buffer in buffers}
+    return dict(zip(words, accumulate(words.values(), initial=len(SIZES)), strict=False))
 
 
 class Lanes:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import torch
@@ -15,18 +15,24 @@ from numba.extending import intrinsic
 from detassign.backends.numba import halves
 from detassign.backends.numba.abi import CAPACITY, I16, I32, I64, PAIR_COLUMNS, ROUTINE, splat
 from detassign.backends.numba.caching import compile_cached
-from detassign.backends.numba.lanes import Lanes, frame_key
-from detassign.backends.plan import PRIOR, TRUE, Scan, Write
+from detassign.backends.numba.lanes import Lanes, frame_key, frame_positions
+from detassign.backends.plan import PRIOR, TRUE, Scan, Scratch, Write
 from detassign.formulas.expression import Expr, variable, walk
 
-Positions = Mapping[object, int]
 _PAIR = tuple(map(variable, PAIR_COLUMNS))
 _LONGEST_VECTOR, _STEP = 20, 8  # In keys.
 _compiled: dict[str, Any] = {}  # Also keeps the machine code alive.
 
 
-def listing(positions: Positions, condition: Expr, columns: Sequence[Expr], consecutive: bool) -> int:
-    """The address of a routine that writes a row of `columns` for each lane that meets `condition`."""
+class Routine(NamedTuple):
+    """Its frame has the sizes, then its own `buffers` only, so that plans can share it whatever else they use."""
+
+    address: int
+    buffers: tuple[object, ...]  # By `frame_key`.
+
+
+def listing(condition: Expr, columns: Sequence[Expr], consecutive: bool) -> Routine:
+    """A routine that writes a row of `columns` for each lane that meets `condition`."""
     condition, *columns = map(halves.decoded, (condition, *columns))
 
     def emit(lanes: Lanes, out: Any) -> Any:
@@ -38,7 +44,7 @@ def listing(positions: Positions, condition: Expr, columns: Sequence[Expr], cons
         lanes.store(list(zip(columns, targets, strict=True)))
         return lanes.count
 
-    return _compile(emit, "listing", [condition, *columns], positions, consecutive)
+    return _compile(emit, "listing", [condition, *columns], consecutive)
 
 
 def mapping(formula: Expr) -> int:
@@ -49,11 +55,11 @@ def mapping(formula: Expr) -> int:
         lanes.store([(formula, _table_column(lanes, out, 0))])
         return lanes.count
 
-    return _compile(emit, "mapping", [formula], {}, consecutive=False)
+    return _compile(emit, "mapping", [formula], consecutive=False).address
 
 
-def folding(positions: Positions, scan: Scan, consecutive: bool) -> int:
-    """The address of a routine that applies the tests and the writes of `scan` to its lanes."""
+def folding(scan: Scan, consecutive: bool) -> Routine:
+    """A routine that applies the tests and the writes of `scan` to its lanes."""
     scan = replace(scan, writes=tuple(map(halves.encoded, scan.writes))).rewritten(halves.decoded)
 
     def emit(lanes: Lanes, out: Any) -> Any:
@@ -69,7 +75,7 @@ def folding(positions: Positions, scan: Scan, consecutive: bool) -> int:
         return I64(0)
 
     roots = [scan.screen, scan.keep, *(part for write in scan.writes for part in (write.target, write.value))]
-    return _compile(emit, str([(write.fold, write.k) for write in scan.writes]), roots, positions, consecutive)
+    return _compile(emit, str([(write.fold, write.k) for write in scan.writes]), roots, consecutive)
 
 
 def _screen(lanes: Lanes, condition: Expr, indices: Sequence[Expr]) -> None:
@@ -142,19 +148,20 @@ def _table_column(lanes: Lanes, table: Any, number: int) -> Any:
     return lanes.at(lanes.builder.inttoptr(table, I32.as_pointer()), I64(number * CAPACITY))
 
 
-def _describe(roots: Sequence[Expr], positions: Positions) -> str:
+def _describe(roots: Sequence[Expr], positions: Mapping[object, int]) -> str:
     numbers: dict[Expr, int] = {}
     lines = []
     for expr in walk(roots):
-        numbers[expr] = len(numbers)
-        position = positions[frame_key(expr.detail)] if expr.op == "load" else None
-        lines.append((expr.op, expr.dtype, expr.detail, position, [numbers[arg] for arg in expr.args]))
+        numbers[expr], detail = len(numbers), expr.detail
+        if expr.op == "load":
+            detail = positions[frame_key(detail)], detail.dtype, detail.width if isinstance(detail, Scratch) else None
+        lines.append((expr.op, expr.dtype, detail, [numbers[arg] for arg in expr.args]))
     return repr((lines, [numbers[root] for root in roots]))
 
 
-def _compile(
-    emit: Callable[[Lanes, Any], Any], kind: str, roots: Sequence[Expr], positions: Positions, consecutive: bool
-) -> int:
+def _compile(emit: Callable[[Lanes, Any], Any], kind: str, roots: Sequence[Expr], consecutive: bool) -> Routine:
+    positions = frame_positions(expr.detail for expr in walk(roots) if expr.op == "load")
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         frame, image, start, count, pairs, out = args
         lanes = Lanes(builder, frame, positions, image, count)
@@ -171,7 +178,7 @@ def _compile(
     if description not in _compiled:
         routine = compile_cached(partial(numba.cfunc, ROUTINE), _routine, description, _body=intrinsic(typed))
         _compiled.setdefault(description, routine)
-    return int(_compiled[description].address)
+    return Routine(int(_compiled[description].address), tuple(positions))
 
 
 _body: Any = None  # Each routine has its own.
