@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from dataclasses import replace
@@ -39,3 +40,8 @@ def pytest_configure():
             return patching_call(function, *args, **keywords)
 
         InterpretedFunction.__call__ = call
+
+
+def pytest_collection_finish():
+    """The peers' modules are millions of objects, which each full collection would visit."""
+    gc.freeze()

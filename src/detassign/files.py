@@ -3,9 +3,10 @@
 import errno
 import os
 import secrets
+import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,12 +14,15 @@ from typing import BinaryIO
 def check_writable(path: Path) -> None:
     """Raises `OSError` if `path` cannot be written. Leaves nothing behind."""
     target = _target(path)
-    if target.exists() and not target.is_file():
-        raise OSError(errno.EINVAL, "it is a folder" if target.is_dir() else "it is not a regular file", str(path))
     if not target.parent.is_dir():
         raise OSError(errno.ENOENT, f"there is no folder {target.parent}", str(path))
-    if target.exists() and not os.access(target, os.W_OK):
-        raise OSError(errno.EACCES, "the file is read-only", str(path))
+    with suppress(FileNotFoundError):  # `exists` would hide the other errors, such as a name that is too long.
+        mode = target.stat().st_mode
+        if not stat.S_ISREG(mode):
+            cause = "it is a folder" if stat.S_ISDIR(mode) else "it is not a regular file"
+            raise OSError(errno.EINVAL, cause, str(path))
+        if not os.access(target, os.W_OK):
+            raise OSError(errno.EACCES, "the file is read-only", str(path))
     tempfile.TemporaryFile(dir=target.parent).close()
 
 

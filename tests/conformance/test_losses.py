@@ -3,13 +3,19 @@ import pytest
 import detassign as da
 from tests.conformance.criteria import TERMS, head_outputs, setup
 from tests.conformance.loading import check_values, find_cases
-from tests.support.running import every_backend, placed
+from tests.support.running import BACKENDS, EXHAUSTIVE, FAST_BACKENDS, placed
 
 CASES = [case for case in find_cases() if any(key.startswith(("loss_", "grad_")) for key in case.arrays)]
 
 
-@every_backend
-@pytest.mark.parametrize("case", CASES, ids=str)
+def _backends(case):
+    """OTA's rounds take the interpreter ten seconds a case. `test_cases` runs them all there, and here one does."""
+    return (
+        BACKENDS if EXHAUSTIVE or not str(case).startswith("ota/") or str(case) == "ota/edge_params" else FAST_BACKENDS
+    )
+
+
+@pytest.mark.parametrize(("case", "backend"), [(case, name) for case in CASES for name in _backends(case)], ids=str)
 def test_losses_and_gradients(case, backend):
     scene = placed(case.scene(), backend)
     device, priors, objects = scene.boxes.device, scene.priors(), scene.objects()

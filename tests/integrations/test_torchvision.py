@@ -197,8 +197,10 @@ def test_inference_is_unchanged(make):
 @each_family
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_scripting_is_refused(make):
+    # The latest PyTorch has no TorchScript. In the others, this is the first thing that it calls.
+    script = getattr(torch.jit, "script", lambda model: model.__prepare_scriptable__())
     with pytest.raises(UnsupportedError, match="unpatch"):
-        torch.jit.script(patch(make()))
+        script(patch(make()))
 
 
 def test_a_wrapped_model_is_patched_inside():

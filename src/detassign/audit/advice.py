@@ -102,7 +102,8 @@ def advise(
 def _sample(placed: Placed, most: int) -> Integers:
     images = np.random.default_rng(placed.scaling.seed).permutation(placed.occupied())[:most]
     objects = np.diff(placed.starts)[images]
-    return np.sort(images[objects.cumsum() - objects < _MOST_OBJECTS])
+    chosen: Integers = images[objects.cumsum() - objects < _MOST_OBJECTS]
+    return np.sort(chosen)
 
 
 def _changes(trial: Trial) -> Iterator[_Change]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Literal, Self, TypeAlias
+from typing import Literal, Self
 
 import torch
 
@@ -51,7 +51,7 @@ class Scratch:
         return _load(self, self.dtype, index)
 
 
-Buffer: TypeAlias = Argument | Scratch
+type Buffer = Argument | Scratch
 
 
 def _load(buffer: Buffer, dtype: torch.dtype, index: Value) -> Expr:
@@ -129,8 +129,8 @@ class Sweep(_Formulas):
     object: Expr = ZERO
 
 
-Source: TypeAlias = Slots | Cells | Overlaps | Sweep
-Fold: TypeAlias = Literal["set", "max", "add", "top", "push"]
+type Source = Slots | Cells | Overlaps | Sweep
+type Fold = Literal["set", "max", "add", "top", "push"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,4 +210,4 @@ class Plan:
 
 
 # A backend turns a plan into one of these. It takes the tensors of `plan.arguments()` and the values of `SIZES`.
-Program: TypeAlias = Callable[[list[torch.Tensor], tuple[int, ...]], None]
+type Program = Callable[[list[torch.Tensor], tuple[int, ...]], None]

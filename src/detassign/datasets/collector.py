@@ -3,7 +3,6 @@
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -16,7 +15,6 @@ from detassign.datasets.images import ImageFinder, header_size
 from detassign.datasets.sizes import Size
 
 Progress = Callable[[str, int, int], object]  # The stage, how much of it is done, and its total.
-Item = TypeVar("Item")
 
 CROWD, DIFFICULT, IGNORED, REGION = 1, 2, 4, 8
 
@@ -43,7 +41,7 @@ class Collector:
     def __len__(self) -> int:
         return len(self._facts) // 4
 
-    def tracked(self, items: Sequence[Item], stage: str) -> Iterator[Item]:
+    def tracked[Item](self, items: Sequence[Item], stage: str) -> Iterator[Item]:
         """The items, with about 200 reports of progress."""
         step = len(items) // 200 + 1
         for start in range(0, len(items), step):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
 import torch
 
 # A tensor, an expression or a number. The three share their operators, but no type that a checker could follow.
-Value: TypeAlias = Any
+type Value = Any
 
 _WIDTH = {torch.bool: 0, torch.int32: 1, torch.int64: 2, torch.float32: 3}
 _COMPARISONS = ("lt", "le", "eq")

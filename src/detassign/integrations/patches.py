@@ -1,6 +1,6 @@
 """A change to a model that can be undone, and that follows the model through deepcopy and pickling."""
 
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 import torch.distributed as dist
@@ -12,7 +12,6 @@ from detassign.rules.base import Rule
 from detassign.steps.faults import check
 from detassign.structures.assignment import Assignment
 
-Model = TypeVar("Model", bound=nn.Module)
 _ATTRIBUTE = "_detassign_patch"
 _SET_EPOCH = "call set_epoch(model, epoch) before each epoch"
 
@@ -117,7 +116,7 @@ def require_epoch(rule: Rule, epoch: int | None, remedy: str = _SET_EPOCH) -> in
     return epoch
 
 
-def unpatch(model: Model) -> Model:
+def unpatch[Model: nn.Module](model: Model) -> Model:
     """Gives the model its own code back. It does nothing to a model that is not patched."""
     found = Patch.find(model)
     if found is not None:

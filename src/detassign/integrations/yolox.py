@@ -16,7 +16,7 @@ from detassign.integrations.anchors import shared_grid
 from detassign.integrations.hosts import check_version, import_host
 from detassign.integrations.models import UnsupportedError, as_rule, require_stock
 from detassign.integrations.pairing import check_pairing, sample_grid
-from detassign.integrations.patches import Model, Patch, lost_objects, set_epoch, unpatch
+from detassign.integrations.patches import Patch, lost_objects, set_epoch, unpatch
 from detassign.losses.box_terms import GIoU, IoU
 from detassign.losses.coders import Coder, Place
 from detassign.losses.outputs import HeadOutputs, Losses
@@ -41,7 +41,7 @@ _LOSS_METHODS = (
 )
 
 
-def patch(model: Model, assigner: Rule | str | None = None) -> Model:
+def patch[Model: nn.Module](model: Model, assigner: Rule | str | None = None) -> Model:
     """Changes a YOLOX model, or its head alone, in place, and returns it.
 
     Args:

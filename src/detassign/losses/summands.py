@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 from detassign.formulas.boxes import Box, Point, centerness, holding
 from detassign.formulas.expression import Value
@@ -14,7 +14,7 @@ from detassign.losses.box_terms import BoxTerm, IoU
 from detassign.losses.class_terms import ClassTerm
 from detassign.losses.coders import Coder, DistanceBins, Distances, Place, Rotated
 
-Rating: TypeAlias = Literal["none", "quality", "centerness", "iou"]
+type Rating = Literal["none", "quality", "centerness", "iou"]
 _IOU = IoU()
 
 
@@ -75,7 +75,7 @@ class Objectness:
     term: ClassTerm
 
 
-Summand: TypeAlias = AtPositives | Classes | Objectness
+type Summand = AtPositives | Classes | Objectness
 
 
 def box_loss(term: BoxTerm, positive: Positive) -> Value:

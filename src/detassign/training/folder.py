@@ -33,10 +33,10 @@ class Folder:
 
     def load(self, method: str, seed: int, description: dict[str, str]) -> dict[str, Any] | None:
         file = self._checkpoint(method, seed)
-        if not file.exists():
-            return None
         try:
             state: dict[str, Any] = torch.load(file, "cpu", weights_only=True)
+        except FileNotFoundError:
+            return None
         except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
             raise ValueError(f"{file} is damaged; delete it to train that run again") from error
         _check_format(file, state)

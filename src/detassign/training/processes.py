@@ -4,12 +4,11 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 
-T = TypeVar("T")
 _PATIENCE = timedelta(hours=2)  # The others wait while the first one scores.
 
 
@@ -18,7 +17,7 @@ class Process(NamedTuple):
     rank: int = 0
     world: int = 1
 
-    def from_first(self, compute: Callable[[], T]) -> T:
+    def from_first[T](self, compute: Callable[[], T]) -> T:
         """Only the first process touches the output folder, so machines need not share one."""
         box: list[Any] = [None, None]
         try:

@@ -23,7 +23,7 @@ from detassign.integrations.mmdetection.heads import (
 from detassign.integrations.mmdetection.translation import Choice
 from detassign.integrations.models import UnsupportedError, as_rule, is_stock
 from detassign.integrations.pairing import as_priors, check_pairing, sample_grid, without_sampler
-from detassign.integrations.patches import Model, Patch
+from detassign.integrations.patches import Patch
 from detassign.rules.atss import ATSS
 from detassign.rules.base import Rule
 from detassign.rules.fcos import FCOS
@@ -41,7 +41,9 @@ _TRAINING = ("loss", "loss_by_feat", "get_anchors", "get_targets", "_get_targets
 _ROI_HEADS = (roi_heads.StandardRoIHead, roi_heads.CascadeRoIHead)
 
 
-def patch(model: Model, assigner: Rule | str | None = None, *, roi_assigner: Rule | str | None = None) -> Model:
+def patch[Model: nn.Module](
+    model: Model, assigner: Rule | str | None = None, *, roi_assigner: Rule | str | None = None
+) -> Model:
     """Changes a detector, or one head, in place, and returns it. Samplers and losses stay the model's own.
 
     Args:

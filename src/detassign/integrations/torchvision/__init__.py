@@ -1,8 +1,10 @@
 """torchvision's RetinaNet, FCOS, SSD, SSDlite and R-CNNs, trained without an IoU matrix."""
 
+from torch import nn
+
 from detassign.integrations.hosts import check_version, import_host
 from detassign.integrations.models import UnsupportedError, as_rule, unwrapped
-from detassign.integrations.patches import Model, lost_objects, set_epoch, unpatch
+from detassign.integrations.patches import lost_objects, set_epoch, unpatch
 from detassign.rules.base import Rule
 
 check_version(import_host("torchvision", extra="torchvision"), least="0.26", below="1")
@@ -19,7 +21,9 @@ __all__ = ["lost_objects", "patch", "set_epoch", "unpatch"]
 _ONE_STAGE = {RetinaNet: RetinaNetPatch, FCOS: FCOSPatch, SSD: SSDPatch}
 
 
-def patch(model: Model, assigner: Rule | str | None = None, *, roi_assigner: Rule | str | None = None) -> Model:
+def patch[Model: nn.Module](
+    model: Model, assigner: Rule | str | None = None, *, roi_assigner: Rule | str | None = None
+) -> Model:
     """Changes the model in place, and returns it. Its thresholds, coder and loss type are read now.
 
     Args:

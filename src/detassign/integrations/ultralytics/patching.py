@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 from functools import partial
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from torch import nn
 from ultralytics.engine.model import Model
@@ -16,10 +16,8 @@ from detassign.integrations.ultralytics.hooks import CriterionFactory, PatchStat
 from detassign.integrations.ultralytics.support import detector_in
 from detassign.rules.base import Rule
 
-M = TypeVar("M")
 
-
-def patch(model: M, assigner: Rule | str | None = None, *, one_to_one: Rule | str | None = None) -> M:
+def patch[M](model: M, assigner: Rule | str | None = None, *, one_to_one: Rule | str | None = None) -> M:
     """Makes `model` train with detassign, in place, and returns it. A second call replaces the first.
 
     Args:
@@ -53,7 +51,7 @@ def patch(model: M, assigner: Rule | str | None = None, *, one_to_one: Rule | st
     return model
 
 
-def unpatch(model: M) -> M:
+def unpatch[M](model: M) -> M:
     """Gives `model` the host's own loss again, and returns it. A model that is not patched stays as it is."""
     if (detector := _detector(model)) is not None:
         unhook(detector)
