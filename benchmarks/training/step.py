@@ -21,7 +21,7 @@ from benchmarks.training.criteria import HOSTED
 from benchmarks.training.passes import relative_difference
 from benchmarks.workloads import Workload
 
-SECONDS = 25  # no turn begins that would end later than this
+SECONDS = 60  # no turn begins that would end later than this
 MOST_TURNS = 5
 
 

@@ -200,7 +200,7 @@ class Plan:
         found: dict[Buffer, None] = dict.fromkeys(self.image_of.values())
         for scan in self.scans:
             found.update((expr.detail, None) for expr in walk(scan.formulas()) if expr.op == "load")
-        return list(found)
+        return list(found | ({} if self.places is None else {self.places: None}))
 
     def arguments(self) -> list[Argument]:
         return [buffer for buffer in self.buffers() if isinstance(buffer, Argument)]

@@ -34,16 +34,16 @@ class Transport:
         self._to_background, self._log_background = rest / total, -(highest + log(total))
         self._log_share = logit + self._log_background
         self._best = pairs.max(self._log_share)
-        self._each_prior = pairs.where(leader.holds)
+        self._leads = leader.holds
 
     def next_potential(self) -> Value:
         """It makes each object's shares add up to its supply, and the background's to the rest."""
         scene, priors = self._pairs.scene, variable("priors")
-        supply, supplied = scene.pair.tensors["supply"][OBJECT], self._image_element()
-        scene.each_object(Write.of("add", supplied, supply))
         # A prior that is nobody's candidate goes wholly to the background.
         taken = self._per_image("add", cast(_UNIT, torch.int64) - cast(self._to_background * _UNIT, torch.int64))
         received = ((cast(priors, torch.int64) << 32) - taken) * (1 / _UNIT)
+        supply, supplied = scene.pair.tensors["supply"][OBJECT], self._image_element()
+        scene.each_object(Write.of("add", supplied, supply))
         sent = self._pairs.sum(exp(self._log_share - self._best), at_most=1)
         change = log(supply / maximum(priors - supplied, 1)) - self._best + log(maximum(received, 1 / _UNIT) / sent)
         return where(supply > 0, self._potential + change, 0.0)
@@ -56,8 +56,8 @@ class Transport:
         return self._pairs.where(self._log_background - largest <= share).best_object(by=share)
 
     def _per_image(self, fold: Fold, value: Value) -> Expr:
-        """Over the priors that are some object's candidate."""
-        self._each_prior.write(Write.of(fold, total := self._image_element(), value))
+        """Over the priors that are some object's candidate. All pairs write, so that this shares their pass."""
+        self._pairs.write(Write.of(fold, total := self._image_element(), where(self._leads, value, 0)))
         return total
 
     def _image_element(self) -> Expr:

@@ -64,8 +64,7 @@ class Scene:
         self.has_regions = "ignore_boxes" in self.pair.tensors
         self.regions_handled = False
         self.amendment: Any = signature.amendment
-        self._admits = signature.admits
-        self.usable = self._admit_objects() if self._admits else TRUE
+        self.usable = self._admit_objects() if signature.admits else TRUE
         self.removed = self._invalid_priors()
 
     def scratch(self, dtype: torch.dtype, per: Literal["object", "prior", "image"], width: int = 1) -> Scratch:
@@ -128,7 +127,8 @@ class Scene:
     def plan(self) -> Plan:
         tensors = self.pair.tensors
         image_of = {"objects": tensors["image"]} | ({"regions": tensors["ignore_image"]} if self.has_regions else {})
-        return Plan(tuple(self._scans), image_of, tensors["boxes"] if self._admits else None)
+        visits_objects = any(not isinstance(scan.source, Sweep) for scan in self._scans)
+        return Plan(tuple(self._scans), image_of, tensors["boxes"] if visits_objects else None)
 
     def _admit_objects(self) -> Expr:
         """Checks the objects, and stores them so that no later formula can go out of range on a bad one."""
