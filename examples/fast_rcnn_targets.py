@@ -1,6 +1,6 @@
 """From a photograph to Fast R-CNN's training targets: Selective Search, matching, then sampling.
 
-pip install 'detassign[selective-search]'
+pip install ".[selective-search]"
 python examples/fast_rcnn_targets.py
 python examples/fast_rcnn_targets.py street.jpg --object 40 60 210 300 0 --object 250 80 400 310 2
 """

@@ -45,3 +45,7 @@ def pytest_configure():
 def pytest_collection_finish():
     """The peers' modules are millions of objects, which each full collection would visit."""
     gc.freeze()
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # Or Triton's bindings report a leak at exit.

@@ -14,15 +14,15 @@ from typing import BinaryIO
 def check_writable(path: Path) -> None:
     """Raises `OSError` if `path` cannot be written. Leaves nothing behind."""
     target = _target(path)
-    if not target.parent.is_dir():
-        raise OSError(errno.ENOENT, f"there is no folder {target.parent}", str(path))
-    with suppress(FileNotFoundError):  # `exists` would hide the other errors, such as a name that is too long.
+    with suppress(FileNotFoundError, NotADirectoryError):  # `exists` would hide the others, such as too long a name.
         mode = target.stat().st_mode
         if not stat.S_ISREG(mode):
             cause = "it is a folder" if stat.S_ISDIR(mode) else "it is not a regular file"
             raise OSError(errno.EINVAL, cause, str(path))
         if not os.access(target, os.W_OK):
             raise OSError(errno.EACCES, "the file is read-only", str(path))
+    if not target.parent.is_dir():
+        raise OSError(errno.ENOENT, f"there is no folder {target.parent}", str(path))
     tempfile.TemporaryFile(dir=target.parent).close()
 
 

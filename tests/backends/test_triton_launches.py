@@ -6,7 +6,7 @@ import torch
 import detassign as da
 from detassign.backends.batched import batched
 from detassign.backends.plan import OBJECT, PRIOR, TRUE, ZERO, Argument, Scan, Slots, Write
-from detassign.backends.triton import program
+from detassign.backends.triton import program, source
 from detassign.backends.triton.launches import group
 from detassign.formulas.expression import constant
 from detassign.steps import runner
@@ -59,3 +59,10 @@ def test_cpu_tensors_are_refused_without_the_interpreter(monkeypatch):
     monkeypatch.setattr(program, "INTERPRETED", False)
     with pytest.raises(ValueError, match=r"needs tensors on a CUDA device.*TRITON_INTERPRET"):
         assign(da.get("atss"), scene_of("atss"), "triton")
+
+
+def test_the_loops_around_a_gpus_loads_and_stores_change_nothing(monkeypatch):
+    monkeypatch.setattr(source, "_ACCESS", "kernels")
+    monkeypatch.setitem(source._FOLDS, "set", source._FOLDS["set"].replace("tl.store", "kernels.store"))
+    rule = da.get("atss", topk=8)  # No other test has its kernels.
+    assert_identical(assign(rule, scene_of("atss"), "triton"), assign(rule, scene_of("atss"), "numba"))

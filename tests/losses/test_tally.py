@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -91,3 +92,25 @@ def test_a_hand_made_assignment_has_its_shapes_checked():
     ]:
         with pytest.raises(ValueError, match=name):
             criterion.from_assignment(scene.priors(), wrong, outputs)
+
+
+@dataclass(frozen=True)
+class FirstPrior(da.Rule):
+    """In plain PyTorch, with no plan."""
+
+    missing: int = 0
+    reads_predictions = False
+
+    def assign(self, batch, generator, epoch):
+        matched = torch.full((batch.objects.batch_size, len(batch.priors) - self.missing), -1, dtype=torch.int32)
+        matched[batch.objects.image[0], 0] = 0
+        return da.Assignment(matched, batch.objects)
+
+
+def test_a_rule_without_a_plan_has_its_objects_and_its_result_checked():
+    scene, outputs, _ = usual("atss")
+    assert outcome(da.criterion("atss", FirstPrior()), scene, outputs).is_finite()
+    with pytest.raises(da.LabelError, match="label 99"):
+        outcome(da.criterion("atss", FirstPrior()), scene.edit("labels", 0, 99), outputs)
+    with pytest.raises(ValueError, match=r"assignment\.matched"):
+        outcome(da.criterion("atss", FirstPrior(missing=1)), scene, outputs)

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import stat
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -53,6 +54,16 @@ class Tree:
             for folder, names in self.folders.items()
         }
         return {folder: names for folder, names in found.items() if names}
+
+
+def exists(path: Path, as_folder: bool = False) -> bool:
+    """Unlike `os.path.exists`, it does not take a place that may not be entered for one that is not there."""
+    try:
+        return stat.S_ISDIR(path.stat().st_mode) or not as_folder
+    except PermissionError as error:
+        raise _unreadable(path, error) from None
+    except (OSError, ValueError):  # Paths come from users' files, and may be anything.
+        return False
 
 
 def list_folder(folder: str | Path) -> tuple[list[str], list[str]]:

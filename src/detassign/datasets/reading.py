@@ -7,6 +7,7 @@ from types import ModuleType
 
 from detassign.datasets.collector import Collector, Progress
 from detassign.datasets.dataset import Dataset
+from detassign.datasets.files import exists
 from detassign.datasets.findings import READABLE, DatasetError
 from detassign.datasets.rows import TextTree
 from detassign.datasets.sizes import ImageSizes, size_lookup
@@ -42,7 +43,7 @@ def read_dataset(
     path = Path(path).expanduser()
     if format is not None and format.lower() not in FORMATS:
         raise DatasetError(f"format is {format!r}; expected one of {', '.join(FORMATS)}")
-    if not os.path.exists(path):
+    if not exists(path):
         raise DatasetError(f"{path} does not exist")
     if path.name.lower().endswith(_ARCHIVES) and path.is_file():
         raise DatasetError(f"{path} is an archive; unpack it and give the folder. {READABLE}")

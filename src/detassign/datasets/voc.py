@@ -13,6 +13,7 @@ from detassign.datasets.files import (
     MAX_LABEL_BYTES,
     MAX_NESTING,
     Tree,
+    exists,
     head,
     list_folder,
     read_bytes,
@@ -104,7 +105,7 @@ def _image_sets(folder: Path, stems: set[str], into: Collector) -> dict[str, tup
     """Each image's splits, from `ImageSets/Main` beside the folder."""
     lists = Path(os.path.abspath(folder)).parent / "ImageSets" / "Main"
     splits: dict[str, tuple[str, ...]] = {}
-    for name in list_folder(lists)[0] if lists.is_dir() else []:
+    for name in list_folder(lists)[0] if exists(lists, as_folder=True) else []:
         title, suffix = os.path.splitext(name)
         if suffix.lower() != ".txt" or _LIST_OF_ONE_CLASS.fullmatch(title):
             continue

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from detassign.datasets.collector import Collector
-from detassign.datasets.files import Tree, list_folder, read_list
+from detassign.datasets.files import Tree, exists, list_folder, read_list
 from detassign.datasets.findings import DatasetError, Source, quoted
 from detassign.datasets.images import SUFFIXES, child, image_folders, stem_of, swap_part
 from detassign.datasets.rows import LabelFile, TextTree, label_names
@@ -108,15 +108,22 @@ class _Pairs:
 def _labels_of(images: Path) -> Path:
     """The twin of a folder of images if there is one; otherwise labels lie beside the images."""
     twins = (swap_part(images, name, "labels") for name in ("images", "jpegimages"))
-    return next((twin for twin in twins if twin and os.path.isdir(twin)), images)
+    return next((twin for twin in twins if twin and exists(twin, as_folder=True)), images)
 
 
 def _locate(written: str, bases: list[Path]) -> Path | None:
-    return next(filter(_exists, shortened(written, bases)), None)
+    for place in shortened(written, bases):
+        try:
+            if _exists(place):
+                return place
+        except DatasetError:  # A path from another machine may lead into someone else's home.
+            if any(place.is_relative_to(base) for base in bases):
+                raise
+    return None
 
 
 def _exists(images: Path) -> bool:
-    return os.path.exists(images) or os.path.isdir(_labels_of(images))
+    return exists(images) or os.path.isdir(_labels_of(images))
 
 
 def _image_folders_under(top: Path) -> list[Path]:

@@ -13,7 +13,6 @@ from detassign.losses.coders import Coder
 from detassign.losses.decoding import decode
 from detassign.losses.head import Head, Terms
 from detassign.losses.outputs import Channels, HeadOutputs, Losses
-from detassign.losses.positives import trained_on
 from detassign.losses.reading import class_sums
 from detassign.losses.settings import Checked
 from detassign.losses.step import Step
@@ -23,6 +22,7 @@ from detassign.rules.centernet import CenterNet
 from detassign.rules.ensure_positives import EnsurePositives
 from detassign.rules.freeanchor import FreeAnchor
 from detassign.rules.guided_anchoring import GuidedAnchoring
+from detassign.sampling.result import SampledAssignment
 from detassign.structures.assignment import Assignment
 from detassign.structures.checks import FLOATS, check_tensor, widened
 from detassign.structures.grid import Grid
@@ -118,8 +118,10 @@ class Criterion(nn.Module, Checked):
     ) -> Losses:
         """One head's loss for an assignment that was made already, such as one that you mined."""
         self._check_outputs(priors, assignment.objects, outputs)
-        _check_assignment(assignment, outputs)
-        return self._total(self._head(priors, assignment, outputs, None, epoch), [])
+        head, objects = self._head(priors, assignment, outputs, None, epoch), len(assignment.objects)
+        if may_wait(assignment.matched) and (assignment.matched >= objects).any():
+            raise ValueError(f"assignment.matched has an index beyond its {objects} objects")
+        return self._total(head, [])
 
     def _terms(self, head: Head) -> Terms:
         """Override this with a `tally`, which is faster; or else `_listed_terms`."""
@@ -154,6 +156,7 @@ class Criterion(nn.Module, Checked):
         rule: Rule | None,
         epoch: float | None,
     ) -> Head:
+        _check_assignment(assignment, outputs)
         wanted, (logits, regression, objectness) = self.channels(1), outputs
         read = HeadOutputs(logits if wanted.logits else None, regression, objectness if wanted.objectness else None)
         classes = Predictions(self._class_outputs(outputs), background_column=self._background_column)
@@ -239,12 +242,12 @@ def _check_assignment(assignment: Assignment, outputs: HeadOutputs) -> None:
     """Kernels read these tensors with no test of their bounds."""
     like, rows, objects = outputs.regression, outputs.regression.shape[:2], len(assignment.objects)
     check_tensor("assignment.matched", assignment.matched, rows, (torch.int32,), like)
-    check_tensor("assignment.quality", assignment.quality, rows, FLOATS, like)
-    check_tensor("assignment.sampled", trained_on(assignment), rows, (torch.bool,), like)
+    if assignment._quality is not None:
+        check_tensor("assignment.quality", assignment._quality, rows, FLOATS, like)
+    if isinstance(assignment, SampledAssignment):
+        check_tensor("assignment.sampled", assignment.sampled, rows, (torch.bool,), like)
     if assignment.rescue is not None:
         check_tensor("assignment.rescue.outside", assignment.rescue.outside, (objects,), (torch.bool,), like)
-    if may_wait(like) and (assignment.matched >= objects).any():
-        raise ValueError(f"assignment.matched has an index beyond its {objects} objects")
 
 
 def _nothing(_: None, output: Value, given: Value) -> Value:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,12 @@ from detassign.structures.predictions import Predictions
 from detassign.structures.priors import Priors
 
 MAX_TOPK = 1024
+
+
+@dataclass(frozen=True)
+class _Checks:
+    def recipe(self, scene: Scene) -> None:
+        """A scene checks its objects by itself."""
 
 
 class Rule:
@@ -48,7 +55,11 @@ class Rule:
             LabelError: If an object cannot be right. On a GPU, a later call or `detassign.check()` raises it.
         """
         check_frozen(self)
-        return self.assign(Batch(priors, objects, predictions), generator, epoch)
+        batch = Batch(priors, objects, predictions)
+        assignment = self.assign(batch, generator, epoch)
+        if not batch.checked_by:  # It is all plain PyTorch.
+            run(_Checks(), batch)
+        return assignment
 
     def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> Assignment:
         """Runs the recipe. A rule with a warm-up, or with steps in plain PyTorch, overrides this."""

@@ -77,6 +77,8 @@ def run(rule: Hashable, batch: Batch, recipe: str = "recipe", admits: bool = Tru
     else:
         traced = trace(rule, recipe, batch.signature(admits))
         outputs = traced({name: batch.checked(name) for name in traced.inputs}, batch.sizes, batch.device)
+    if admits:
+        batch.checked_by.append(recipe)
     if batch.amendment is not None and "matched" in outputs:
         batch.amended.update(outputs)
     return outputs

@@ -125,7 +125,9 @@ class Scene:
         return flag != 0
 
     def plan(self) -> Plan:
-        tensors = self.pair.tensors
+        tensors, stored = self.pair.tensors, (self.pair.label.detail, self.pair.stored[0].detail)
+        if self.usable is TRUE and any(load.detail in stored for scan in self._scans for load in scan.loads()):
+            raise ValueError("a plan that does not admit the objects must read them as given")
         image_of = {"objects": tensors["image"]} | ({"regions": tensors["ignore_image"]} if self.has_regions else {})
         visits_objects = any(not isinstance(scan.source, Sweep) for scan in self._scans)
         return Plan(tuple(self._scans), image_of, tensors["boxes"] if visits_objects else None)

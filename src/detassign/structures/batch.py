@@ -45,6 +45,7 @@ class Batch:
         self.priors, self.objects, self.predictions = priors, objects, predictions
         self.amendment: Hashable = None
         self.amended: dict[str, Tensor] = {}  # The outputs of the plan that had it.
+        self.checked_by: list[str] = []  # The recipes that have checked the objects.
         self.device = objects.boxes.device
         named = {
             "boxes": objects.boxes,
@@ -78,7 +79,7 @@ class Batch:
         """The same batch with further tensors for a recipe to read, and the length of its list of pairs."""
         batch = Batch(self.priors, self.objects, self.predictions)
         batch.tensors = {**self.tensors, **tensors}
-        batch.amendment, batch.amended = self.amendment, self.amended
+        batch.amendment, batch.amended, batch.checked_by = self.amendment, self.amended, self.checked_by
         batch.sizes = (*self.sizes[:-1], listed)
         return batch
 

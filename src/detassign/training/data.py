@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import multiprocessing
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -95,6 +96,9 @@ class Images(torch.utils.data.Dataset[Sample]):
         return [keys[first : first + batch] for first in range(0, len(keys), batch)]
 
     def load(self, steps: Sequence[list[Any]], workers: int) -> Iterable[list[Any]]:
+        if workers and multiprocessing.get_start_method() == "forkserver":
+            # Or each epoch's workers would import PyTorch again, which takes seconds.
+            multiprocessing.set_forkserver_preload(["__main__", __name__])
         # With a generator of its own, the loader leaves the global one alone.
         return DataLoader(
             self, batch_sampler=steps, collate_fn=_as_arrays, num_workers=workers, generator=torch.Generator()

@@ -1,0 +1,54 @@
+"""A folder that may not be entered is an error, and never a part of the set that is not there."""
+
+import errno
+import os
+from pathlib import Path
+
+import pytest
+
+import detassign as da
+
+VOC = (
+    "<annotation><filename>a.jpg</filename><size><width>9</width><height>9</height></size><object><name>cat</name>"
+    "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>5</ymax></bndbox></object></annotation>"
+)
+ROW = "0 0.5 0.5 0.2 0.2"
+
+
+def write(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+
+def lock(monkeypatch, folder):
+    """Modes would not stop root."""
+    stat = Path.stat
+
+    def guarded(path, **options):
+        if folder in path.parents:
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        return stat(path, **options)
+
+    monkeypatch.setattr(Path, "stat", guarded)
+
+
+def test_the_lists_of_voc(tmp_path, monkeypatch):
+    write(tmp_path, {"Annotations/a.xml": VOC, "ImageSets/Main/val.txt": "a"})
+    lock(monkeypatch, tmp_path / "ImageSets")
+    with pytest.raises(da.DatasetError, match="Main cannot be read: Permission denied"):
+        da.read_dataset(tmp_path / "Annotations")
+
+
+def test_a_split_of_yolo(tmp_path, monkeypatch):
+    config = "train: train/images\nval: valid/images\nnames: [cat]"
+    write(tmp_path, {"data.yaml": config, "train/labels/a.txt": ROW, "valid/labels/b.txt": ROW})
+    lock(monkeypatch, tmp_path / "valid")
+    with pytest.raises(da.DatasetError, match="cannot be read: Permission denied"):
+        da.read_dataset(tmp_path / "data.yaml", image_sizes=(9, 9))
+
+
+def test_a_path_into_another_users_home_is_passed_over(tmp_path, monkeypatch):
+    write(tmp_path, {"data.yaml": "train: /home/other/set/train/images\nnames: [cat]", "train/labels/a.txt": ROW})
+    lock(monkeypatch, Path("/home/other"))
+    assert len(da.read_dataset(tmp_path / "data.yaml", image_sizes=(9, 9)).image_names) == 1
