@@ -14,9 +14,11 @@ from tests.support.presets import random_scene_of
 from tests.support.running import placed
 
 
-@pytest.mark.parametrize("name", ["fsaf", "fcos", "yolov8_obb"])
-def test_rescued_priors_and_hidden_classes_are_taught_as_by_autograd(name):
-    criterion = da.criterion(name, da.EnsurePositives(da.get(name)))
+@pytest.mark.parametrize(
+    ("name", "rule"), [("fsaf", "fsaf"), ("yolov8", "fsaf"), ("fcos", "fcos"), ("yolov8_obb", "yolov8_obb")]
+)
+def test_rescued_priors_and_hidden_classes_are_taught_as_by_autograd(name, rule):
+    criterion = da.criterion(name, da.EnsurePositives(da.get(rule)))
     scene = random_scene_of(name, (64, 64), [("tiny", 30), ("crowded", 30)])
     outputs = head_for(criterion, scene)
     assert criterion.assign(scene.priors(), scene.objects(), outputs).rescue.outside.any()
