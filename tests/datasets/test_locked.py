@@ -7,18 +7,13 @@ from pathlib import Path
 import pytest
 
 import detassign as da
+from tests.datasets.writing import write
 
 VOC = (
     "<annotation><filename>a.jpg</filename><size><width>9</width><height>9</height></size><object><name>cat</name>"
     "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>5</ymax></bndbox></object></annotation>"
 )
 ROW = "0 0.5 0.5 0.2 0.2"
-
-
-def write(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
 
 
 def lock(monkeypatch, folder):

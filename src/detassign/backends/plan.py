@@ -200,7 +200,9 @@ class Plan:
         found: dict[Buffer, None] = dict.fromkeys(self.image_of.values())
         for scan in self.scans:
             found.update((expr.detail, None) for expr in walk(scan.formulas()) if expr.op == "load")
-        return list(found | ({} if self.places is None else {self.places: None}))
+        if self.places is not None:
+            found[self.places] = None
+        return list(found)
 
     def arguments(self) -> list[Argument]:
         return [buffer for buffer in self.buffers() if isinstance(buffer, Argument)]

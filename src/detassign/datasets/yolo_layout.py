@@ -123,7 +123,7 @@ def _locate(written: str, bases: list[Path]) -> Path | None:
 
 
 def _exists(images: Path) -> bool:
-    return exists(images) or os.path.isdir(_labels_of(images))
+    return exists(images) or _labels_of(images) != images
 
 
 def _image_folders_under(top: Path) -> list[Path]:
@@ -147,6 +147,6 @@ def _siblings(listed: list[Path]) -> dict[str, Path]:
             if canonical(place.parts[index]) in SPLITS:
                 for name in ("train", "val", "valid", "test"):
                     sibling = Path(*place.parts[:index], name, *place.parts[index + 1 :])
-                    if sibling not in listed and os.path.isdir(_labels_of(sibling)) and _labels_of(sibling) != sibling:
+                    if sibling not in listed and _labels_of(sibling) != sibling:
                         found[canonical(name)] = sibling
     return found
