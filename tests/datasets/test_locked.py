@@ -47,3 +47,25 @@ def test_a_path_into_another_users_home_is_passed_over(tmp_path, monkeypatch):
     write(tmp_path, {"data.yaml": "train: /home/other/set/train/images\nnames: [cat]", "train/labels/a.txt": ROW})
     lock(monkeypatch, Path("/home/other"))
     assert len(da.read_dataset(tmp_path / "data.yaml", image_sizes=(9, 9)).image_names) == 1
+
+
+def test_the_images_of_a_folder_of_labels(tmp_path, monkeypatch):
+    write(tmp_path, {"labels/val/a.txt": ROW, "images/val/a.jpg": ""})
+    lock(monkeypatch, tmp_path / "images")
+    with pytest.raises(da.DatasetError, match="val cannot be read: Permission denied"):
+        da.read_dataset(tmp_path / "labels/val")
+
+
+def test_a_table_of_sizes(tmp_path, monkeypatch):
+    write(tmp_path, {"labels/a.txt": ROW, "tables/sizes.csv": "name,width,height\na,9,9"})
+    lock(monkeypatch, tmp_path / "tables")
+    with pytest.raises(da.DatasetError, match=r"sizes\.csv cannot be read: Permission denied"):
+        da.read_dataset(tmp_path / "labels", image_sizes=tmp_path / "tables/sizes.csv")
+
+
+def test_weights(tmp_path, monkeypatch):
+    write(tmp_path, {"labels/a.txt": ROW, "runs/best.pt": ""})
+    dataset = da.read_dataset(tmp_path / "labels", image_sizes=(9, 9))
+    lock(monkeypatch, tmp_path / "runs")
+    with pytest.raises(da.DatasetError, match=r"best\.pt cannot be read: Permission denied"):
+        da.audit(dataset, "yolov8", weights=tmp_path / "runs/best.pt")

@@ -93,3 +93,19 @@ def test_a_new_recipe_does_not_inherit_the_bounds_of_the_old():
 
     assert Wider().most_positives(scene_of("yolov8").grid.layout) is None
     assert Wider().window(None) is None
+
+
+def test_a_compiled_rule_without_a_plan_has_its_objects_checked():
+    @dataclass(frozen=True)
+    class Nothing(da.Rule):
+        def assign(self, batch, generator, epoch):
+            return da.Assignment(torch.full((1, len(batch.priors)), -1, dtype=torch.int32), batch.objects)
+
+    grid, zero = da.Grid((64, 64), (8,)), torch.zeros(1, dtype=torch.int64)
+
+    def matched(boxes):
+        return Nothing()(grid, da.Objects(boxes, zero, zero, 1)).matched
+
+    torch.compiler.reset()
+    with pytest.raises(da.LabelError, match="swapped corners"):
+        torch.compile(matched, fullgraph=True, backend="aot_eager")(torch.tensor([[9.0, 9, 1, 1]]))

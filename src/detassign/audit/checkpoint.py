@@ -11,6 +11,7 @@ from torch import Tensor
 from detassign.audit.methods import Method, level_strides
 from detassign.audit.placing import Integers, Placed
 from detassign.datasets.dataset import Dataset
+from detassign.datasets.files import exists
 from detassign.pictures.photos import read_padded
 from detassign.structures.grid import Grid
 from detassign.structures.objects import Objects
@@ -25,7 +26,7 @@ class Checkpoint:
     """
 
     def __init__(self, path: Path, dataset: Dataset) -> None:
-        if not path.is_file():  # The host would try to download it.
+        if not exists(path):  # The host would try to download it.
             raise ValueError(f"the weights {path} do not exist")
         absent = [name for name, file in zip(dataset.image_names, dataset.image_paths, strict=True) if file is None]
         if absent:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from detassign.datasets.files import list_folder
+from detassign.datasets.files import exists, list_folder
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".gif", ".jfif", ".mpo")
 
@@ -41,7 +41,7 @@ def image_folders(folder: Path, label_folder: str) -> list[str]:
 
 
 def existing(folders: Iterable[Path]) -> list[str]:
-    return [str(folder) for folder in dict.fromkeys(folders) if os.path.isdir(folder)]
+    return [str(folder) for folder in dict.fromkeys(folders) if exists(folder, as_folder=True)]
 
 
 class ImageFinder:

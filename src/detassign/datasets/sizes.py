@@ -9,7 +9,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from detassign.datasets.files import read_list
+from detassign.datasets.files import exists, read_list
 from detassign.datasets.findings import DatasetError, quoted
 from detassign.datasets.images import stem_of
 
@@ -63,7 +63,7 @@ def _checked(name: str, given: Any) -> Size:
 
 
 def _read_table(file: Path) -> dict[str, Size]:
-    if not os.path.isfile(file):
+    if not exists(file) or file.is_dir():
         raise DatasetError(f"image_sizes is {str(file)!r}; expected a size such as 1920x1080, or an existing CSV file")
     lines = read_list(file)
     start, delimiter, columns = _find_header(file, lines)

@@ -60,6 +60,10 @@ def _run(key: str, tensors: Sequence[Tensor], sizes: Sequence[int]) -> list[Tens
     return list(traced(dict(zip(traced.inputs, tensors, strict=True)), tuple(sizes), tensors[0].device).values())
 
 
+# It raises for a wrong label, so it must run even if nothing reads its outputs.
+torch.fx.has_side_effect(torch.ops.detassign.run_plan.default)
+
+
 @_run.register_fake
 def _shapes(key: str, tensors: Sequence[Tensor], sizes: Sequence[int]) -> list[Tensor]:
     outputs = zip(_plans[key].outputs, _plans[key].shapes(sizes), strict=True)
