@@ -1,7 +1,7 @@
 """Compiles presets' Triton kernels for a GPU that is not there: `python -m tests.backends.compile_for_gpu 90 atss`.
 
 A process of its own, since the other tests have Triton in its interpreter. It prints what it compiled, as JSON.
-`loss:atss` stands for a criterion.
+`loss:atss` stands for a criterion, and `rounds` for the kernel that repeats a step.
 """
 
 import json
@@ -15,7 +15,9 @@ import detassign as da
 from detassign import backends
 from detassign.backends.dense import reference as dense_reference
 from detassign.backends.dense import triton as dense_triton
+from detassign.backends.triton import rounds
 from detassign.backends.triton.program import GPU_BLOCKS, Kernels
+from detassign.rules.mixture import fit_two_gaussians
 from tests.losses.heads import head_for, mapped, outcome
 from tests.support.presets import (
     TYPICAL,
@@ -48,7 +50,7 @@ def compile_loss(name, binaries):
 
     def launch(term, outputs, given, per_prior, slopes):
         programs, args = dense_triton.call_of(term, outputs, given, per_prior, slopes)
-        passes.append(dense_triton.kernel.warmup(*args, grid=(programs,)))
+        passes.append(dense_triton.kernel.warmup(*args, grid=(programs,), enable_fp_fusion=True))
         if slopes is None:
             dense_reference.sums(term, outputs.float(), given, per_prior)
         else:
@@ -61,6 +63,25 @@ def compile_loss(name, binaries):
         assert outcome(criterion, scene, mapped(outputs, form), "triton").is_finite()
     sizes = [len(binary.asm["cubin"]) for binary in (*passes, *binaries.values())]
     return {"launches": min(len(passes), len(binaries)), "smallest_cubin": min(sizes)}
+
+
+def compile_rounds():
+    """PAA's. Its float64 need not round as a CPU does."""
+    binaries = []
+
+    def launch(*call):
+        kernel, programs, args, warps = rounds.call_of(*call)
+        binaries.append(kernel.warmup(*args, grid=(programs,), num_warps=warps, enable_fp_fusion=False))
+
+    rounds.launch = launch
+    with da.backend("triton"):
+        for rows, width in ((7, 45), (1, 45), (16, 48), (7, 1), (7, 5120)):
+            fit_two_gaussians(torch.zeros(rows, width, dtype=torch.float64), torch.ones(rows, width, dtype=torch.bool))
+    return {
+        "launches": len(binaries),
+        "recompiled": len({binary.hash for binary in binaries[:3]}) - 1,
+        "smallest_cubin": min(len(binary.asm["cubin"]) for binary in binaries),
+    }
 
 
 def main(capability, names):
@@ -82,6 +103,9 @@ def main(capability, names):
     report = {}
     for name in names:
         binaries.clear()
+        if name == "rounds":
+            report[name] = compile_rounds()
+            continue
         if name.startswith("loss:"):
             report[name] = compile_loss(name.removeprefix("loss:"), binaries)
             continue

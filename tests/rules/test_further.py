@@ -9,7 +9,7 @@ import detassign as da
 from detassign.rules.mixture import fit_two_gaussians
 from tests.support.oracles import oracle
 from tests.support.oracles.further import weighted_densities
-from tests.support.running import assert_close, assert_identical, assign, fast_backends
+from tests.support.running import assert_close, assert_identical, assign, every_backend, fast_backends
 from tests.support.scenes import Layout, one_image, random_scene, seeded, with_predictions
 
 
@@ -27,14 +27,15 @@ def test_ranking_takes_few_anchors_for_an_object_whose_similarity_underflows():
     assert assign(da.RankedNWD(), scene, "reference").positive.sum() == 2
 
 
-def test_each_row_of_a_mixture_stops_in_its_own_round(monkeypatch):
+@every_backend
+def test_each_row_of_a_mixture_stops_in_its_own_round(backend):
     x = torch.randn(40, 30, generator=seeded(0), dtype=torch.float64).exp()
     present = torch.arange(30) < torch.randint(2, 31, (40, 1), generator=seeded(1))
-    on_a_cpu = fit_two_gaussians(x, present)
-    for row, densities in enumerate(on_a_cpu.unbind(1)):
+    device = "cuda" if backend == "triton" and torch.cuda.is_available() else "cpu"
+    with da.backend(backend):
+        fitted = fit_two_gaussians(x.to(device), present.to(device)).cpu()
+    for row, densities in enumerate(fitted.unbind(1)):
         torch.testing.assert_close(densities[:, present[row]], weighted_densities(x[row, present[row]]))
-    monkeypatch.setattr("detassign.rules.mixture.may_wait", lambda _: False)  # As on a GPU, all rounds then run.
-    torch.testing.assert_close(fit_two_gaussians(x, present), on_a_cpu)
 
 
 def three_objects(**options) -> da.Objects:

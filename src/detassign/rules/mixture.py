@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from detassign.structures.memory import may_wait
+from detassign.backends.rounds import repeat
 
 _MOST_ROUNDS, _TOLERANCE = 100, 1e-3
 _LEAST_COUNT, _LEAST_VARIANCE = 1e-15, 1e-6
@@ -36,38 +36,27 @@ def _shape(x: Tensor, present: Tensor) -> Tensor:
 def _fit(x: Tensor, present: Tensor) -> Tensor:
     ends = x.masked_fill(~present, math.inf).amin(1), x.masked_fill(~present, -math.inf).amax(1)
     mean = torch.stack(ends)[..., None].nan_to_num(posinf=0, neginf=0)
-    mixture = torch.stack([torch.full_like(mean, 0.5), mean, torch.ones_like(mean)])
-    weight, running = present.double(), present.any(1)
-    likelihood = x.new_full((len(x),), -math.inf)
-    for _ in range(_MOST_ROUNDS):
-        if may_wait(x):  # Most rows stop early, and are then left out.
-            (rows,) = running.nonzero(as_tuple=True)
-            if not len(rows):
-                break
-            mixture[:, :, rows], latest = _round(mixture[:, :, rows], x[rows], weight[rows])
-            latest = likelihood.index_copy(0, rows, latest)
-        else:
-            improved, latest = _round(mixture, x, weight)
-            mixture = torch.where(running[:, None], improved, mixture)
-        running, likelihood = running & ((latest - likelihood).abs() >= _TOLERANCE), latest
-    return _log_densities(mixture, x)
+    start = torch.full_like(mean, 0.5), mean, torch.ones_like(mean), torch.full_like(mean[:1], -math.inf)
+    *mixture, _ = repeat(_round, (x[None], present.double()[None]), start, present.any(1), _MOST_ROUNDS)
+    return _log_densities(x, *mixture)
 
 
-def _log_densities(mixture: Tensor, x: Tensor) -> Tensor:
-    share, mean, variance = mixture.unbind()
+def _log_densities(x: Tensor, share: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
     return (x - mean).square_().mul_(-0.5 / variance).add_(share.log() - 0.5 * (2 * math.pi * variance).log())
 
 
-def _round(mixture: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """The next `[3, 2, N, 1]` shares, means and variances, and the mean log-likelihood under the present ones."""
-    densities = _log_densities(mixture, x)
-    highest = densities.amax(0)
-    relative = densities.sub_(highest).clamp_(min=-300).exp_()  # Subnormal results are many times slower.
-    total = relative.sum(0)
-    likelihood = total.log().add_(highest).mul_(weight).sum(1) / weight.sum(1)
+def _round(
+    x: Tensor, weight: Tensor, share: Tensor, mean: Tensor, variance: Tensor, earlier: Tensor
+) -> tuple[Tensor, ...]:
+    """The axes are components, rows and samples. `earlier` is the last round's mean log-likelihood."""
+    densities = _log_densities(x, share, mean, variance)
+    highest = densities.amax(0, True)
+    relative = densities.sub_(highest).clamp_min_(-300.0).exp_()  # Subnormal results are many times slower.
+    total = relative.sum(0, True)
+    likelihood = total.log().add_(highest).mul_(weight).sum(2, True) / weight.sum(2, True)
 
     responsibility = relative.mul_(weight / total)
-    count = responsibility.sum(2, keepdim=True) + _LEAST_COUNT
-    mean = (responsibility * x).sum(2, keepdim=True) / count
-    variance = (x - mean).square_().mul_(responsibility).sum(2, keepdim=True) / count + _LEAST_VARIANCE
-    return torch.stack([count / count.sum(0), mean, variance]), likelihood
+    count = responsibility.sum(2, True) + _LEAST_COUNT
+    mean = (responsibility * x).sum(2, True) / count
+    variance = (x - mean).square_().mul_(responsibility).sum(2, True) / count + _LEAST_VARIANCE
+    return (likelihood - earlier).abs() >= _TOLERANCE, count / count.sum(0, True), mean, variance, likelihood

@@ -32,7 +32,7 @@ def gradient(term: Term, outputs: Tensor, given: Tensor, scale: Tensor, into: Te
 def launch(term: Term, outputs: Tensor, given: Tensor, per_prior: Tensor, slopes: Tensor | None) -> None:
     programs, arguments = call_of(term, outputs, given, per_prior, slopes)
     with launching(outputs.device):
-        kernel[(programs,)](*arguments)
+        kernel[(programs,)](*arguments, enable_fp_fusion=True)  # Unless it is stated, Triton warns.
 
 
 def call_of(

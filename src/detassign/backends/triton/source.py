@@ -48,7 +48,7 @@ _FOLDS = {
     "push": "kernels.push({base} + {offset}, {value}, live)",
 }
 _INDICES = {"priors": ("image", "prior", "object"), "objects": ("object", "slot", "prior")}
-_HEADER = "import triton\nimport triton.language as tl\nfrom detassign.backends.triton import kernels\n"
+HEADER = "import triton\nimport triton.language as tl\nfrom detassign.backends.triton import kernels\n"
 
 
 class _Parameter(NamedTuple):
@@ -77,8 +77,8 @@ class Launch:
         self._shared = [*SIZES, *self._names.values(), *(s for a in self.arguments for s in self._strides(a))]
         functions = [text for number, scan in enumerate(scans) for text in self._functions(number, scan)]
         self.parameters = self._parameters()
-        self.source = "\n\n".join([_HEADER, *functions, self._kernel(scans)])
-        self.kernel = _load(self.source)
+        self.source = "\n\n".join([HEADER, *functions, self._kernel(scans)])
+        self.kernel = load_kernel(self.source)
         self._binaries: dict[tuple[torch.device, int, int], Any] = {}
 
     def binary(self, device: torch.device, block: int, warps: int) -> Any:
@@ -237,7 +237,7 @@ def device_function(formula: Expr, variables: Sequence[Expr]) -> Any:
     """A formula without loads, as a function that a kernel can take."""
     function = _Function(None, f"@triton.jit\ndef launch({', '.join(variable.detail for variable in variables)}):")
     function.line(f"return {function.value(formula)}")
-    return _load(f"{_HEADER}\n\n{function.text()}")
+    return load_kernel(f"{HEADER}\n\n{function.text()}")
 
 
 def _literal(number: float) -> str:
@@ -245,7 +245,7 @@ def _literal(number: float) -> str:
 
 
 @cache
-def _load(source: str) -> Any:
+def load_kernel(source: str) -> Any:
     """Triton reads a function's text through `linecache`, so no file is needed. It caches binaries by that text."""
     module = ModuleType(f"detassign_kernel_{hashlib.sha256(source.encode()).hexdigest()[:16]}")
     path = f"{module.__name__}.py"
