@@ -109,3 +109,25 @@ def test_a_compiled_rule_without_a_plan_has_its_objects_checked():
     torch.compiler.reset()
     with pytest.raises(da.LabelError, match="swapped corners"):
         torch.compile(matched, fullgraph=True, backend="aot_eager")(torch.tensor([[9.0, 9, 1, 1]]))
+
+
+@pytest.mark.parametrize("name", ["boxes", "faults", "matched"])
+def test_an_output_may_not_take_the_name_of_another_tensor(name):
+    @dataclass(frozen=True)
+    class Exporting(Closest):
+        def recipe(self, scene):
+            super().recipe(scene)
+            scene.export_objects(**{name: scene.pair.object.area})
+
+    with pytest.raises(ValueError, match=f"Exporting names an output '{name}'"):
+        call(Exporting(), scene_of("yolov8"), "numba")
+
+
+def test_a_recipe_that_does_not_finish_is_told_so():
+    @dataclass(frozen=True)
+    class Unfinished(da.Rule):
+        def recipe(self, scene):
+            return centered_in(scene, scene.pair.object).best_object()
+
+    with pytest.raises(ValueError, match=r"Unfinished\.recipe must end with finish"):
+        call(Unfinished(), scene_of("yolov8"), "reference")

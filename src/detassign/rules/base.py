@@ -64,6 +64,8 @@ class Rule:
     def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> Assignment:
         """Runs the recipe. A rule with a warm-up, or with steps in plain PyTorch, overrides this."""
         outputs = run(self, batch)
+        if "matched" not in outputs:
+            raise ValueError(f"{type(self).__name__}.recipe must end with finish(matching)")
         return Assignment(outputs["matched"], batch.objects, outputs.get("quality"))
 
     def recipe(self, scene: Scene) -> None:

@@ -26,7 +26,7 @@ from detassign.formulas.expression import Expr, Value, constant, substitute
 from detassign.formulas.ops import where
 from detassign.formulas.rotated import RotatedBox
 from detassign.steps import faults
-from detassign.steps.pair import SLAB, Pair, finite
+from detassign.steps.pair import SLAB, Pair, Unsuitable, finite
 from detassign.structures import layout
 from detassign.structures.batch import Signature
 
@@ -77,6 +77,9 @@ class Scene:
 
     def output(self, name: str, dtype: torch.dtype, shape: tuple[str | int, ...], zeroed: bool = True) -> Argument:
         """A result of the plan. Unless it starts `zeroed`, the recipe must set all of it."""
+        # Buffers are found by name, so the kernels would write into the other tensor, and past its end.
+        if name in (*self.pair.tensors, faults.RECORD.name, *(output.name for output in self.outputs)):
+            raise Unsuitable(f"names an output {name!r}, which an input or an earlier output is called")
         self.outputs.append(Output(name, dtype, shape, zeroed))
         return Argument(name, dtype, len(shape))
 
