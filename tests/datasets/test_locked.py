@@ -49,11 +49,12 @@ def test_a_path_into_another_users_home_is_passed_over(tmp_path, monkeypatch):
     assert len(da.read_dataset(tmp_path / "data.yaml", image_sizes=(9, 9)).image_names) == 1
 
 
-def test_the_images_of_a_folder_of_labels(tmp_path, monkeypatch):
+def test_images_once_their_sizes_are_needed(tmp_path, monkeypatch):
     write(tmp_path, {"labels/val/a.txt": ROW, "images/val/a.jpg": ""})
     lock(monkeypatch, tmp_path / "images")
     with pytest.raises(da.DatasetError, match="val cannot be read: Permission denied"):
         da.read_dataset(tmp_path / "labels/val")
+    assert len(da.read_dataset(tmp_path / "labels/val", image_sizes=(9, 9)).boxes) == 1
 
 
 def test_a_table_of_sizes(tmp_path, monkeypatch):

@@ -15,7 +15,6 @@ import numpy as np
 from detassign.datasets.collector import CROWD, IGNORED, Collector
 from detassign.datasets.files import MAX_JSON_BYTES, Tree, head, read_blocks, read_bytes
 from detassign.datasets.findings import READABLE, BadRow, DatasetError, Source, quoted
-from detassign.datasets.images import existing
 from detassign.datasets.sizes import valid_size
 from detassign.datasets.splits import check_split, split_of
 
@@ -222,7 +221,7 @@ def _add_images(file: Path, images: list[_Image], splits: tuple[str, ...], into:
     home = Path(os.path.abspath(file.parent))
     title = file.name.partition(".")[0].rpartition("_")[2]  # "val2017" of "instances_val2017.json".
     inner = [f"images/{title}", title, "images", "JPEGImages", "data", ""]
-    folders = existing(base / name for base in (home, home.parent) for name in inner)
+    folders = into.finder.existing(base / name for base in (home, home.parent) for name in inner)
     if not any("/" in image.name or "\\" in image.name for image in images):
         folders = list(filter(into.finder.stems, folders))  # Saves trying each of them for each image.
     index: dict[Id, int] = {}

@@ -179,7 +179,7 @@ class Collector:
         if self.normalised:
             extent = sizes[image, ::-1]
             if len(unknown := np.unique(image[extent[:, 0] == 0])):
-                raise unknown_sizes(self.path, len(unknown), self._names[unknown[0]])
+                raise self.finder.locked or unknown_sizes(self.path, len(unknown), self._names[unknown[0]])
             boxes, quads = boxes * np.tile(extent, 2), quads * extent[quad_rows, None]
         if not self._quads and not self._rotated:
             return boxes.astype(np.float32), None

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from detassign.datasets.files import exists, list_folder
+from detassign.datasets.findings import DatasetError
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".gif", ".jfif", ".mpo")
 
@@ -33,22 +34,28 @@ def child(folder: Path, name: str) -> Path:
     )
 
 
-def image_folders(folder: Path, label_folder: str) -> list[str]:
-    """The existing folders that may hold the images of a folder of annotations, the likeliest first."""
-    folder = Path(os.path.abspath(folder))
-    twins = [swap_part(folder, label_folder, name) for name in ("images", "JPEGImages")]
-    return existing([*filter(None, twins), folder, folder / "images"])
-
-
-def existing(folders: Iterable[Path]) -> list[str]:
-    return [str(folder) for folder in dict.fromkeys(folders) if exists(folder, as_folder=True)]
-
-
 class ImageFinder:
     """Looks images up in folders that it lists once, which is far cheaper than trying each extension on the disk."""
 
     def __init__(self) -> None:
         self._listings: dict[str, tuple[set[str], dict[str, str]]] = {}
+        self.locked: DatasetError | None = None  # An error only if something is needed from the images.
+
+    def folders_for(self, folder: Path, label_folder: str) -> list[str]:
+        """The existing folders that may hold the images of a folder of annotations, the likeliest first."""
+        folder = Path(os.path.abspath(folder))
+        twins = [swap_part(folder, label_folder, name) for name in ("images", "JPEGImages")]
+        return self.existing([*filter(None, twins), folder, folder / "images"])
+
+    def existing(self, folders: Iterable[Path]) -> list[str]:
+        found = []
+        for folder in dict.fromkeys(folders):
+            try:
+                if exists(folder, as_folder=True):
+                    found.append(str(folder))
+            except DatasetError as error:
+                self.locked = self.locked or error
+        return found
 
     def stems(self, folder: str) -> dict[str, str]:
         """The file name for each stem."""

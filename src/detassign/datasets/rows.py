@@ -13,7 +13,6 @@ from typing import NamedTuple
 from detassign.datasets.collector import Collector
 from detassign.datasets.files import MAX_LABEL_BYTES, Tree, head, read_text
 from detassign.datasets.findings import BadRow, quoted
-from detassign.datasets.images import image_folders
 from detassign.datasets.splits import check_split, split_of
 
 _USUAL_FOLDER = {"yolo": "labels", "visdrone": "annotations", "dota": "labeltxt"}
@@ -66,7 +65,7 @@ def label_files(tree: TextTree, into: Collector) -> list[LabelFile]:
     """The label files of all splits."""
     files = []
     for folder, names in tree.label_folders(into.format).items():
-        splits, places = split_of(folder, tree.root), image_folders(folder, _USUAL_FOLDER[into.format])
+        splits, places = split_of(folder, tree.root), into.finder.folders_for(folder, _USUAL_FOLDER[into.format])
         for name in names:
             stem = os.path.splitext(name)[0]
             files.append(LabelFile(stem, folder / name, splits, into.finder.find(places, stem)))

@@ -21,7 +21,7 @@ from detassign.datasets.files import (
     too_deep,
 )
 from detassign.datasets.findings import READABLE, BadRow, DatasetError, Source, quoted
-from detassign.datasets.images import image_folders, stem_of
+from detassign.datasets.images import stem_of
 from detassign.datasets.rows import numbers
 from detassign.datasets.sizes import valid_size
 from detassign.datasets.splits import canonical, check_split, split_of
@@ -40,7 +40,7 @@ def read(tree: Tree, into: Collector) -> None:
     for folder, names in (recognised or tree.ending(".xml")).items():
         stems = [name[: -len(".xml")] for name in names]
         listed = {} if tree.is_file else _image_sets(folder, set(stems), into)
-        places, own_split = image_folders(folder, "annotations"), split_of(folder, tree.root)
+        places, own_split = into.finder.folders_for(folder, "annotations"), split_of(folder, tree.root)
         files += [
             (folder / name, stem, listed.get(stem, own_split), places) for name, stem in zip(names, stems, strict=True)
         ]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from detassign.datasets.collector import Collector
 from detassign.datasets.files import Tree, exists, list_folder, read_list
 from detassign.datasets.findings import DatasetError, Source, quoted
-from detassign.datasets.images import SUFFIXES, child, image_folders, stem_of, swap_part
+from detassign.datasets.images import SUFFIXES, child, stem_of, swap_part
 from detassign.datasets.rows import LabelFile, TextTree, label_names
 from detassign.datasets.splits import SPLITS, canonical, check_split, split_of
 from detassign.datasets.yolo_config import Config, shortened
@@ -39,7 +39,7 @@ def _bare(tree: TextTree, config: Config, into: Collector) -> Iterator[Entry]:
     check_split(into.split, (split for folder in folders for split in split_of(folder, tree.root)), tree.path)
     for folder, names in folders.items():
         if into.wants(splits := split_of(folder, tree.root)):
-            images = next(filter(into.finder.stems, image_folders(folder, "labels")), str(folder))
+            images = next(filter(into.finder.stems, into.finder.folders_for(folder, "labels")), str(folder))
             pairs = _Pairs(images, folder, into, names)
             for stem in pairs.labels if tree.is_file else pairs.stems():
                 yield pairs.entry(stem, splits)
