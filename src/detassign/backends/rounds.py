@@ -1,4 +1,4 @@
-"""Repeats a step on each row of some tables, until the row stops. On a GPU, all rounds are one launch."""
+"""Repeats a step on each row of some tables, until the row stops. With Triton, all rounds are one launch."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,6 +16,7 @@ def repeat(step: Step, tables: Sequence[Tensor], state: Sequence[Tensor], runnin
     Args:
         step: Takes the tables and the state, and gives `[1, N, 1]` flags of the rows that go on, and the next state.
             It may use arithmetic, the methods in `triton/rounds.py`, and sums and maxima over the first or last axis.
+            Of a method that works in place, it must use the result.
         tables: `[1, N, k]` float64. More columns of zeros must change nothing.
         state: `[m, N, 1]` float64, each with its own `m`, a power of two.
         running: `[N]` bool: the rows that start.

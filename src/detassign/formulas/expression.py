@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from numbers import Integral, Real
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
@@ -168,9 +169,9 @@ def _dtype_of(value: Value) -> torch.dtype:
         return value.dtype
     if isinstance(value, bool):
         return torch.bool
-    if isinstance(value, int):
-        return torch.int32 if -(2**31) <= value < 2**31 else torch.int64
-    if isinstance(value, float):
+    if isinstance(value, int | Integral):
+        return torch.int32 if -(2**31) <= int(value) < 2**31 else torch.int64
+    if isinstance(value, float | Real):
         return torch.float32
     raise TypeError(f"a formula works on a pair's values and on Python numbers, not on {type(value).__name__}")
 
@@ -184,6 +185,8 @@ def _binary(op: str, left: Value, right: Value) -> Expr:
     if hasattr(left, "slopes") or hasattr(right, "slopes"):
         return NotImplemented  # type: ignore[no-any-return]  # A dual number handles both.
     a, b = _promote(left, right, torch.bool if op in ("and", "or", "xor") else torch.int32)
+    if a.dtype == torch.float32 and op in ("and", "or", "xor"):
+        raise TypeError("&, | and ~ take conditions, not floats; put each comparison in brackets")
     if a.dtype == torch.bool and op != "xor":
         for known, other in ((a, b), (b, a)):
             if known.op == "constant":

@@ -39,3 +39,12 @@ def check_frozen(rule: object) -> None:
     parameters = vars(type(rule)).get("__dataclass_params__")
     if parameters is None or not parameters.frozen:
         raise TypeError(f"{type(rule).__name__} must be marked @dataclass(frozen=True)")
+
+
+def check_hashable(rule: object) -> None:
+    """Its plan is looked up by its fields."""
+    for name, value in getattr(rule, "__dict__", {}).items():
+        try:
+            hash(value)
+        except TypeError:
+            raise TypeError(f"{type(rule).__name__}: {name} is {value!r}, which can change; use a tuple") from None

@@ -5,17 +5,21 @@ from detassign.formulas.expression import Value
 from detassign.formulas.ops import where
 from detassign.steps.exclusion import in_region
 from detassign.steps.matching import Matching
+from detassign.steps.reductions import sound
 from detassign.steps.scene import Scene
+from detassign.steps.scope import truth
 from detassign.structures.assignment import BACKGROUND, IGNORED
 
 
 def finish(positives: Matching, quality: Value = None, ignored: Value = False) -> None:
     """Makes the outputs `matched` and `quality`. A prior without an object is background, unless it is `ignored`."""
-    scene = positives.scene
+    if not isinstance(positives, Matching):
+        raise TypeError("finish takes a matching, which `best_object` or `settle` makes of pairs")
+    scene, ignored = positives.scene, truth(ignored)
     matched, target = scene.export_priors(matched=labels(positives, left_out(scene) | ignored))[0], None
     if quality is not None:
         (target,) = scene.export_priors(quality=0.0)
-        positives.write(Write.of("set", target, quality))
+        positives.write(Write.of("set", target, where(sound(quality), quality, 0.0)))
     if scene.amendment is not None:
         scene.amendment.amend(positives, matched, target)
 

@@ -13,6 +13,7 @@ from detassign.formulas.ops import maximum, where
 from detassign.steps.pair import finite
 from detassign.steps.reductions import Foldable
 from detassign.steps.scene import Scene
+from detassign.steps.scope import truth
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class Matching(Foldable):
 
     def where(self, condition: Value) -> Matching:
         """Only the matches that meet `condition` now."""
-        condition = constant(condition) & finite(condition)
+        condition = truth(condition) & finite(condition)
         if "object" in condition.variables:  # It is tested on the matches alone: a batch may have no object to look up.
             passed = self.scene.prior_element(torch.int32)
             self.write(Write.of("set", passed, condition))

@@ -16,13 +16,23 @@ import torch
 from detassign.backends.plan import OBJECT, PRIOR, SLOT, TRUE, ZERO, Cells, Overlaps, Scan, Scratch, Slots, Write
 from detassign.formulas import keys
 from detassign.formulas.expression import Expr, Value, cast, constant, substitute
-from detassign.formulas.ops import clamp, maximum, minimum, where
+from detassign.formulas.ops import maximum, minimum, to_index, where
 from detassign.steps.matching import Matching
 from detassign.steps.pair import SLAB, finite
 from detassign.steps.reductions import Foldable, sound
 from detassign.steps.scene import Scene
+from detassign.steps.scope import check_columns, truth
+from detassign.structures.checks import check_count
 
 _LAST_OBJECT = (1 << keys.INDEX_BITS) - 1
+_LARGEST_K = 1 << 16
+
+
+def checked_k(k: int) -> int:
+    if isinstance(k, Expr):
+        raise TypeError("k must be a Python number; give each object its own with `top(k, by, limit=)`")
+    check_count("k", k, high=_LARGEST_K)
+    return int(k)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +68,7 @@ class Pairs(Foldable):
 
     def where(self, condition: Value, selective: bool = False) -> Pairs:
         """The pairs that meet `condition`. Call it `selective` if it is cheap and few pass: it is then tested first."""
-        condition = constant(condition) & finite(condition)
+        condition = truth(condition) & finite(condition)
         return Pairs(self.scene, *(search.where(condition, selective) for search in self.searches))
 
     def on_level(self, level: Expr) -> Pairs:
@@ -82,17 +92,18 @@ class Pairs(Foldable):
 
         `limit` gives each object its own number instead, from 1 to `k`.
         """
-        pair = self.scene.pair
+        pair, k = self.scene.pair, checked_k(k)
         groups = pair.levels if per_level else 1
         table = self.scene.scratch(torch.int64, "object", groups * k)
         row = pair.level * k if per_level else constant(0)
-        wanted = k if limit is None else cast(clamp(limit, 1, k), torch.int32)
+        wanted = k if limit is None else to_index(cast(limit, torch.float32), 1, k)
         for tier, search in enumerate(self.where(sound(by)).searches):
             unfilled = table[OBJECT, row + (wanted - 1)] < keys.lowest(tier - 1) if tier else TRUE
             search = search.where(unfilled) if search.before_priors(unfilled) else search
             self._scan(search, Write.of("top", table[OBJECT, row], keys.pack(by, PRIOR, tier), k))
         key = table[OBJECT, SLOT]
-        active = key != 0 if limit is None else (key != 0) & (wanted > SLOT)
+        place = SLOT - k * to_index(SLOT / k, 0, groups - 1) if per_level else SLOT
+        active = key != 0 if limit is None else (key != 0) & (wanted > place)
         slots = Slots(constant(groups * k), active, maximum(keys.index(key), 0))
         return Ranked(self.scene, slots, table, table[OBJECT, row + (wanted - 1)])
 
@@ -145,6 +156,7 @@ class Pairs(Foldable):
 
     def _scan(self, search: Search, *writes: Write) -> None:
         source = search.source
+        check_columns(source, Scan(source, writes, search.screen, search.keep).formulas(), self.scene.rankings)
         if search.slab is not None:
             in_slot = partial(substitute, replacements={SLAB: search.slab})
             if isinstance(source, Overlaps):  # Its index is made before there is any slot.
@@ -162,14 +174,14 @@ class Ranked(Pairs):
 
     Attributes:
         value: The value that ranked a pair, for formulas over this set.
-        best: Each object's first value, or 0 if it has no pair.
+        best: Each object's first value, or 0 if it has no pair. Of a ranking on each level, the first level's.
         best_prior: Each object's first prior, or -1.
         cutoff: The value in each object's last place, or minus infinity if it has too few pairs to fill that.
     """
 
     def __init__(self, scene: Scene, slots: Slots, table: Scratch, last: Expr) -> None:
         super().__init__(scene, Search(slots))
-        self._slots = slots
+        self._slots, scene.rankings[table] = slots, slots.prior
         self.value = keys.value(table[OBJECT, SLOT])
         self.best, self.best_prior = keys.value(table[OBJECT, 0]), keys.index(table[OBJECT, 0])
         self.cutoff = where(last == 0, float("-inf"), keys.value(last))
@@ -177,6 +189,7 @@ class Ranked(Pairs):
     def stored(self, value: Value) -> Expr:
         """`value`, computed once for each pair, for formulas over this set."""
         element = self.scene.scratch(torch.float32, "object", self._slots.count.detail)[OBJECT, SLOT]
+        self.scene.rankings[element.detail] = self._slots.prior
         self.write(Write.of("set", element, where(finite(value), value, float("nan"))))
         return element
 

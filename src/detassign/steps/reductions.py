@@ -11,6 +11,8 @@ from detassign.formulas.ops import clamp, maximum, where
 from detassign.steps.pair import finite
 from detassign.steps.scene import Scene
 
+_LARGEST_TERM = 1 << 16  # Terms are then added in steps of 2^-16.
+
 
 def sound(value: Value) -> Expr:
     """Whether `value` is a number, and comes from finite predictions."""
@@ -58,6 +60,10 @@ class Foldable(ABC):
         return 1 << keys.INDEX_BITS
 
     def _scaled_sum(self, value: Value, at_most: float, per_level: bool) -> tuple[Expr, float]:
+        if not 0 < at_most <= _LARGEST_TERM:
+            raise ValueError(
+                f"at_most is {at_most!r}; expected one term's largest size, above 0 and up to {_LARGEST_TERM}"
+            )
         scale = 2.0 ** (62 - int(self._most_pairs() * max(at_most, 1)).bit_length())
         return self._fold("add", where(sound(value), clamp(value, -at_most, at_most) * scale, 0.0), per_level), scale
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from detassign import backends
 from detassign.backends.plan import SIZES, Plan, Program
 from detassign.steps import faults
-from detassign.steps.authoring import explained
+from detassign.steps.authoring import check_hashable, explained
 from detassign.steps.pair import Unsuitable
 from detassign.steps.scene import Scene
 from detassign.structures.batch import Batch, Signature
@@ -75,7 +75,11 @@ def run(rule: Hashable, batch: Batch, recipe: str = "recipe", admits: bool = Tru
 
         outputs = run_as_operator(rule, batch, recipe, admits)
     else:
-        traced = trace(rule, recipe, batch.signature(admits))
+        try:
+            traced = trace(rule, recipe, batch.signature(admits))
+        except TypeError:
+            check_hashable(rule)
+            raise
         outputs = traced({name: batch.checked(name) for name in traced.inputs}, batch.sizes, batch.device)
     if admits:
         batch.checked_by.append(recipe)

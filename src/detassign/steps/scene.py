@@ -14,6 +14,7 @@ from detassign.backends.plan import (
     TRUE,
     ZERO,
     Argument,
+    Buffer,
     Plan,
     Scan,
     Scratch,
@@ -27,6 +28,7 @@ from detassign.formulas.ops import where
 from detassign.formulas.rotated import RotatedBox
 from detassign.steps import faults
 from detassign.steps.pair import SLAB, Pair, Unsuitable, finite
+from detassign.steps.scope import check_indices
 from detassign.structures import layout
 from detassign.structures.batch import Signature
 
@@ -54,6 +56,7 @@ class Scene:
 
     def __init__(self, signature: Signature) -> None:
         self.outputs: list[Output] = []
+        self.rankings: dict[Buffer, Expr] = {}  # See `check_columns`.
         self._scans: list[Scan] = []
         self._scratch_count = 0
         boxes, labels = (
@@ -103,6 +106,7 @@ class Scene:
 
     def add(self, scan: Scan) -> None:
         scan = self.located(scan)
+        check_indices(scan)
         if self._scans and _can_share(self._scans[-1], scan):
             earlier = self._scans.pop()
             scan = replace(earlier, writes=earlier.writes + scan.writes)

@@ -10,7 +10,7 @@ from detassign.formulas.boxes import Box, Point, depth, hull, squared_distance
 from detassign.formulas.expression import Expr, Value, constant, variable
 from detassign.formulas.ops import floor, maximum, minimum, sqrt, to_index, where
 from detassign.formulas.rotated import RotatedBox
-from detassign.steps.pairs import Pairs, Ranked, Search
+from detassign.steps.pairs import Pairs, Ranked, Search, checked_k
 from detassign.steps.scene import Scene
 from detassign.structures.layout import COLUMNS, FIRST, ROWS, STEP
 
@@ -66,6 +66,8 @@ def inside(scene: Scene, box: Box | RotatedBox, margin: float = 0.0) -> Pairs:
 
 def near_center(scene: Scene, radius: float) -> Pairs:
     """The priors less than `radius` strides from the object's centre on both axes."""
+    if not isinstance(radius, Expr) and not radius >= 0:
+        raise ValueError(f"radius is {radius!r}; expected a number, at least 0")
     return centered_in(scene, center_square(scene, radius))
 
 
@@ -152,7 +154,7 @@ def given_pairs(scene: Scene, k: int) -> Pairs:
 
 def nearest_per_level(scene: Scene, k: int, last: Expr | None = None) -> Ranked:
     """The `k` priors on each level whose centres are nearest to the object's. Those that are `last` rank behind all."""
-    pair = scene.pair
+    pair, k = scene.pair, checked_k(k)
     distance = sqrt(squared_distance(pair.center, pair.object.center))
     whole = centered_in(scene, EVERYWHERE)
     others = TRUE if last is None else ~last

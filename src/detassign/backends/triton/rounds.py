@@ -12,7 +12,6 @@ from detassign.backends.triton.program import launching
 from detassign.backends.triton.source import HEADER, INTERPRETED, load_kernel
 
 _ROWS = 256 if INTERPRETED else 1
-# A method that works in place has the same entry, so a step must use its result.
 _OPERATIONS = {
     "add": "{} + {}",
     "sub": "{} - {}",
@@ -88,6 +87,7 @@ def _lines(step: Step, tables: list[str], state: list[str]) -> list[str]:
     lines = []
     for node in graph.nodes:
         if node.op != "placeholder":
+            assert not node.kwargs, "a step passes arguments by position"
             operation = _OPERATIONS[getattr(node.target, "__name__", node.target).rstrip("_")]
             # Triton may take a bare literal for a float32.
             operands = (f"tl.full([], {x!r}, tl.float64)" if isinstance(x, float) else x for x in node.args)
