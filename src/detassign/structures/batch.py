@@ -35,13 +35,21 @@ def described(tensors: dict[str, Tensor]) -> tuple[tuple[str, torch.dtype, int],
 class Batch:
     """Priors, objects and predictions, with their tensors by name."""
 
-    def __init__(self, priors: Grid | Priors, objects: Objects, predictions: Predictions | None = None) -> None:
+    def __init__(
+        self, priors: Grid | Priors, objects: Objects, predictions: Predictions | None = None, check: bool = True
+    ) -> None:
         predictions = _NO_PREDICTIONS if predictions is None else predictions
         if not (
             isinstance(priors, Grid | Priors) and isinstance(objects, Objects) and isinstance(predictions, Predictions)
         ):
             given = ", ".join(type(value).__name__ for value in (priors, objects, predictions))
             raise TypeError(f"a rule takes a Grid or Priors, then Objects, then Predictions; got {given}")
+        if check:  # A field may have been replaced or resized since, and kernels do not test their bounds.
+            objects._check()
+            if predictions is not _NO_PREDICTIONS:
+                predictions._check()
+            if isinstance(priors, Priors):
+                priors._check()
         self.priors, self.objects, self.predictions = priors, objects, predictions
         self.amendment: Hashable = None
         self.amended: dict[str, Tensor] = {}  # The outputs of the plan that had it.
@@ -77,7 +85,7 @@ class Batch:
 
     def extended(self, listed: int = 0, **tensors: Tensor) -> "Batch":
         """The same batch with further tensors for a recipe to read, and the length of its list of pairs."""
-        batch = Batch(self.priors, self.objects, self.predictions)
+        batch = Batch(self.priors, self.objects, self.predictions, check=False)
         batch.tensors = {**self.tensors, **tensors}
         batch.amendment, batch.amended, batch.checked_by = self.amendment, self.amended, self.checked_by
         batch.sizes = (*self.sizes[:-1], listed)

@@ -35,6 +35,7 @@ def positive_pair(name: str, value: Any) -> tuple[float, float]:
     """Two positive numbers, from two or from one."""
     parts = value.tolist() if hasattr(value, "tolist") else value
     parts = parts if isinstance(parts, Sequence) else (parts, parts)
+    parts = [part.tolist() if hasattr(part, "tolist") else part for part in parts]
     if len(parts) != 2 or not all(isinstance(part, int | float) and 0 < part < math.inf for part in parts):
         raise ValueError(f"{name} is {value!r}; expected a positive number, or two")
     return float(parts[0]), float(parts[1])

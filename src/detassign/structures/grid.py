@@ -46,8 +46,8 @@ class Grid:
         level_sizes: Sequence[Sequence[int]] | None = None,
     ) -> None:
         self.size = whole_pair("size", size)
-        if len(strides) == 0:
-            raise ValueError("strides is empty; expected one for each level")
+        if isinstance(strides, int | float) or len(strides) == 0:
+            raise ValueError(f"strides is {strides!r}; expected a list, with one for each level")
         for name, values in (("shapes", shapes), ("level_sizes", level_sizes)):
             if values is not None and len(values) != len(strides):
                 raise ValueError(f"{name} has {len(values)} levels; expected {len(strides)}, as strides")

@@ -42,27 +42,32 @@ class Objects:
         ignore_image: Tensor | None = None,
         image_sizes: Tensor | Sequence[Sequence[int]] | None = None,
     ) -> None:
+        if image_sizes is not None and not isinstance(image_sizes, Tensor):
+            sizes = [whole_pair("an image size", size) for size in image_sizes]
+            image_sizes = send(sizes, torch.int64, getattr(boxes, "device", torch.device("cpu")))
+        self.boxes, self.labels, self.image, self.batch_size, self.valid = boxes, labels, image, batch_size, valid
+        self.ignore_boxes, self.ignore_image, self.image_sizes = ignore_boxes, ignore_image, image_sizes
+        self._check()
+
+    def _check(self) -> None:
+        boxes, batch_size = self.boxes, self.batch_size
         check_tensor("boxes", boxes, ("N", box_width(boxes)), _COORDINATES)
         count = boxes.shape[0]
         if count > MAX_OBJECTS:
             raise ValueError(f"there are {count} objects; the limit for one batch is {MAX_OBJECTS}")
-        check_tensor("labels", labels, (count,), INTEGERS, boxes)
-        check_tensor("image", image, (count,), INTEGERS, boxes)
-        if not isinstance(batch_size, int | torch.SymInt | Integral) or batch_size < 1:
+        check_tensor("labels", self.labels, (count,), INTEGERS, boxes)
+        check_tensor("image", self.image, (count,), INTEGERS, boxes)
+        if not isinstance(batch_size, (int, torch.SymInt, Integral)) or batch_size < 1:
             raise ValueError(f"batch_size is {batch_size!r}; expected a whole number, at least 1")
-        if valid is not None:
-            check_tensor("valid", valid, (count,), BOOLEAN, boxes)
-        if ignore_boxes is not None and ignore_image is not None:
-            check_tensor("ignore_boxes", ignore_boxes, ("M", 4), _COORDINATES, boxes)
-            check_tensor("ignore_image", ignore_image, (ignore_boxes.shape[0],), INTEGERS, boxes)
-        elif ignore_boxes is not None or ignore_image is not None:
+        if self.valid is not None:
+            check_tensor("valid", self.valid, (count,), BOOLEAN, boxes)
+        if self.ignore_boxes is not None and self.ignore_image is not None:
+            check_tensor("ignore_boxes", self.ignore_boxes, ("M", 4), _COORDINATES, boxes)
+            check_tensor("ignore_image", self.ignore_image, (self.ignore_boxes.shape[0],), INTEGERS, boxes)
+        elif self.ignore_boxes is not None or self.ignore_image is not None:
             raise ValueError("ignore_boxes and ignore_image must be given together")
-        if image_sizes is not None:
-            if not isinstance(image_sizes, Tensor):
-                image_sizes = send([whole_pair("an image size", s) for s in image_sizes], torch.int64, boxes.device)
-            check_tensor("image_sizes", image_sizes, (batch_size, 2), _COORDINATES, boxes)
-        self.boxes, self.labels, self.image, self.batch_size, self.valid = boxes, labels, image, batch_size, valid
-        self.ignore_boxes, self.ignore_image, self.image_sizes = ignore_boxes, ignore_image, image_sizes
+        if self.image_sizes is not None:
+            check_tensor("image_sizes", self.image_sizes, (batch_size, 2), _COORDINATES, boxes)
 
     @classmethod
     def from_list(

@@ -25,28 +25,33 @@ class Predictions:
         scores: Tensor | None = None,
         background_column: int | None = None,
     ) -> None:
-        if logits is not None and scores is not None:
+        self.logits, self.scores, self.boxes, self.objectness = logits, scores, boxes, objectness
+        self.background_column = background_column
+        self._check()
+        if background_column == -1:
+            self.background_column = self.channels - 1
+
+    def _check(self) -> None:
+        if self.logits is not None and self.scores is not None:
             raise ValueError("give either logits or scores, not both")
         first = None
         for name, tensor, last in (
-            ("logits", logits, ("C",)),
-            ("scores", scores, ("C",)),
-            ("predicted boxes", boxes, (box_width(boxes),)),
-            ("objectness", objectness, ()),
+            ("logits", self.logits, ("C",)),
+            ("scores", self.scores, ("C",)),
+            ("predicted boxes", self.boxes, (box_width(self.boxes),)),
+            ("objectness", self.objectness, ()),
         ):
             if tensor is not None:
                 check_tensor(name, tensor, (*(("B", "A") if first is None else first.shape[:2]), *last), FLOATS, first)
                 first = tensor
-        self.logits, self.scores, self.boxes, self.objectness = logits, scores, boxes, objectness
-        classes = logits if scores is None else scores
+        classes, column = self.logits if self.scores is None else self.scores, self.background_column
         self.channels = 0 if classes is None else classes.shape[2]
-        if classes is not None and self.channels < 1 + (background_column is not None):
+        if classes is not None and self.channels < 1 + (column is not None):
             raise ValueError(f"the class outputs have shape {list(classes.shape)}; expected at least one class")
-        if background_column is not None and (classes is None or background_column not in (0, -1, self.channels - 1)):
+        if column is not None and (classes is None or column not in (0, -1, self.channels - 1)):
             raise ValueError(
-                f"background_column is {background_column}; expected the first or the last of {self.channels} columns"
+                f"background_column is {column}; expected the first or the last of {self.channels} columns"
             )
-        self.background_column = self.channels - 1 if background_column == -1 else background_column
 
     @property
     def classes(self) -> int:

@@ -30,19 +30,19 @@ class Priors:
         valid: Tensor | None = None,
         image_size: Sequence[int] | None = None,
     ) -> None:
-        check_tensor("the priors' boxes", boxes, ("B", "A", 4) if getattr(boxes, "ndim", 2) > 2 else ("A", 4), FLOATS)
-        self.count = boxes.shape[-2]
+        self.corners, self.valid = boxes, valid
+        self.count = boxes.shape[-2] if getattr(boxes, "ndim", 0) > 1 else 0
+        self._check()
         if self.count > MAX_PRIORS:
             raise ValueError(f"there are {self.count} priors; the limit is {MAX_PRIORS}")
-        if valid is not None:
-            shape = ("B", self.count) if getattr(valid, "ndim", 1) > 1 else (self.count,)
-            check_tensor("the priors' valid", valid, shape, BOOLEAN, boxes)
-        self.counts = (self.count,) if level_sizes is None else tuple(int(count) for count in level_sizes)
+        try:
+            self.counts = (self.count,) if level_sizes is None else tuple(int(count) for count in level_sizes)
+        except TypeError:
+            raise ValueError(f"level_sizes is {level_sizes!r}; expected the number of priors on each level") from None
         if sum(self.counts) != self.count or min(self.counts) < 0:
             raise ValueError(f"level_sizes is {list(self.counts)}; expected counts that add up to {self.count} priors")
         if strides is not None and len(strides) != len(self.counts):
             raise ValueError(f"strides has {len(strides)} levels; expected {len(self.counts)}, as level_sizes")
-        self.corners, self.valid = boxes, valid
         self.size = None if image_size is None else whole_pair("image_size", image_size)
         self.layout = Layout(
             regular=False,
@@ -51,6 +51,13 @@ class Priors:
             has_boxes=True,
             has_size=self.size is not None,
         )
+
+    def _check(self) -> None:
+        images = ("B",) if getattr(self.corners, "ndim", 2) > 2 else ()
+        check_tensor("the priors' boxes", self.corners, (*images, self.count or "A", 4), FLOATS)
+        if self.valid is not None:
+            images = ("B",) if getattr(self.valid, "ndim", 1) > 1 else ()
+            check_tensor("the priors' valid", self.valid, (*images, self.count), BOOLEAN, self.corners)
 
     @classmethod
     def queries(cls, count: int, objects: Objects, image_size: Sequence[int]) -> "Priors":
