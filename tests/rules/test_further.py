@@ -9,6 +9,7 @@ import detassign as da
 from detassign.rules.mixture import fit_two_gaussians
 from tests.support.oracles import oracle
 from tests.support.oracles.further import weighted_densities
+from tests.support.presets import scene_of
 from tests.support.running import assert_close, assert_identical, assign, every_backend, fast_backends
 from tests.support.scenes import Layout, one_image, random_scene, seeded, with_predictions
 
@@ -86,3 +87,9 @@ def test_hungarian_runs_between_compiled_graphs():
 
     torch.compiler.reset()
     assert torch.compile(matched, backend="eager")(objects.boxes.flip(0)[None]).tolist() == [[2, 1, 0]]
+
+
+def test_yolov7_takes_the_largest_iou_topk():
+    scene = scene_of("yolov7").take(torch.tensor([0]))
+    largest, enough = (assign(da.get("yolov7", iou_topk=k), scene, "reference") for k in (1024, 45))
+    assert_identical(largest, enough)

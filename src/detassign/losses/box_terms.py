@@ -14,12 +14,12 @@ from detassign.formulas.ops import clamp, log, maximum, where
 from detassign.formulas.rotated import RotatedBox, probiou
 from detassign.losses.coders import Coder, Place
 from detassign.losses.fused import fused
-from detassign.losses.settings import Checked
+from detassign.losses.settings import Traceable
 from detassign.structures.checks import FLOATS, check_tensor, widened
 
 
 @dataclass(frozen=True)
-class BoxTerm(Checked, ABC):
+class BoxTerm(Traceable, ABC):
     """Call it on two `[..., 4]` tensors for a loss of shape `[...]`."""
 
     geometry: ClassVar[Any] = Box

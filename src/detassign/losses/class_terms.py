@@ -8,13 +8,15 @@ from torch import Tensor
 from detassign.formulas.classes import Chance
 from detassign.formulas.expression import Value
 from detassign.formulas.ops import clamp, log, sigmoid, softplus, where
-from detassign.losses.settings import Checked
+from detassign.losses.settings import Traceable
 from detassign.structures.checks import widened
 
 
 @dataclass(frozen=True)
-class ClassTerm(Checked, ABC):
+class ClassTerm(Traceable, ABC):
     """Call it on logits and targets for each entry's loss, or pass it to `class_loss`, which needs no dense target."""
+
+    _twins = ("at_target", "background")
 
     def __call__(self, logits: Tensor, targets: Tensor) -> Tensor:
         logits = widened(logits)

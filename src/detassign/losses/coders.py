@@ -16,13 +16,14 @@ from detassign.formulas.classes import softmax_shares
 from detassign.formulas.expression import Value
 from detassign.formulas.ops import clamp, exp, log, maximum, sigmoid, sqrt, where
 from detassign.formulas.rotated import RotatedBox, turned
-from detassign.losses.settings import Checked
+from detassign.losses.settings import Traceable
 from detassign.structures.checks import FLOATS, check_tensor, widened
 from detassign.structures.grid import Grid
 from detassign.structures.layout import Layout
 from detassign.structures.priors import Priors
 
 _LARGEST_LOG_RATIO = math.log(1000 / 16)
+_LEAST = 1e-6  # A box that a coder cannot express gets the code of one at the end of its range.
 
 
 class Place(NamedTuple):
@@ -58,12 +59,13 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Coder(Checked, ABC):
+class Coder(Traceable, ABC):
     """A way to write a box as numbers, relative to a prior."""
 
     needs_anchors: ClassVar[bool] = False
     needs_strides: ClassVar[bool] = True
     geometry: ClassVar[Any] = Box
+    _twins = ("summary", "traced_summary")
 
     @property
     def channels(self) -> int:
@@ -118,6 +120,7 @@ def _sized(center: Point, width: Value, height: Value) -> Box:
 
 
 def _logit(p: Value) -> Value:
+    p = clamp(p, _LEAST, 1 - _LEAST)
     return log(p / (1 - p))
 
 
@@ -203,7 +206,7 @@ class Distances(Coder):
     def code(self, box: Box, place: Place) -> Sequence[Value]:
         unit, (x, y) = self._unit(place), place.center
         sides = (x - box.x1) / unit.x, (y - box.y1) / unit.y, (box.x2 - x) / unit.x, (box.y2 - y) / unit.y
-        return [log(side) for side in sides] if self.activation == "exp" else sides
+        return [log(maximum(side, _LEAST)) for side in sides] if self.activation == "exp" else sides
 
     def _unit(self, place: Place) -> Point:
         unit = Point(1.0, 1.0) if self.unit == "pixel" else place.stride

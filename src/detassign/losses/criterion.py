@@ -13,20 +13,21 @@ from detassign.losses.coders import Coder
 from detassign.losses.decoding import decode
 from detassign.losses.head import Head, Terms
 from detassign.losses.outputs import Channels, HeadOutputs, Losses
+from detassign.losses.positives import check_owners
 from detassign.losses.reading import class_sums
 from detassign.losses.settings import Checked
 from detassign.losses.step import Step
 from detassign.rules.autoassign import AutoAssign
-from detassign.rules.base import Rule
+from detassign.rules.base import Rule, check_objects
 from detassign.rules.centernet import CenterNet
 from detassign.rules.ensure_positives import EnsurePositives
 from detassign.rules.freeanchor import FreeAnchor
 from detassign.rules.guided_anchoring import GuidedAnchoring
 from detassign.sampling.result import SampledAssignment
 from detassign.structures.assignment import Assignment
+from detassign.structures.batch import Batch
 from detassign.structures.checks import FLOATS, check_tensor, widened
 from detassign.structures.grid import Grid
-from detassign.structures.memory import may_wait
 from detassign.structures.objects import Objects
 from detassign.structures.predictions import Predictions
 from detassign.structures.priors import Priors
@@ -65,8 +66,14 @@ class Criterion(nn.Module, Checked):
         nn.Module.__init__(module)  # Before any field is set, since a rule may be a module.
         return module
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in self._kinds():
+            super().__setattr__(name, value)
+        elif name not in vars(self) or vars(self)[name] is not value:
+            super().__setattr__(name, value := self._checked(name, value))
+            vars(self)[name] = value  # PyTorch keeps a module elsewhere, where the field's default would hide it.
+
     def __post_init__(self) -> None:
-        super().__post_init__()
         self._check_pairing(self.assigner)
         box_term = getattr(self, "box_term", None)
         if box_term is not None and box_term.geometry is not self.coder.geometry:
@@ -118,9 +125,9 @@ class Criterion(nn.Module, Checked):
     ) -> Losses:
         """One head's loss for an assignment that was made already, such as one that you mined."""
         self._check_outputs(priors, assignment.objects, outputs)
-        head, objects = self._head(priors, assignment, outputs, None, epoch), len(assignment.objects)
-        if may_wait(assignment.matched) and (assignment.matched >= objects).any():
-            raise ValueError(f"assignment.matched has an index beyond its {objects} objects")
+        head = self._head(priors, assignment, outputs, None, epoch)
+        check_objects(Batch(priors, assignment.objects, head.classes))
+        check_owners(assignment)
         return self._total(head, [])
 
     def _terms(self, head: Head) -> Terms:

@@ -66,11 +66,11 @@ class Positives(NamedTuple):
 
     def within(self, classes: int) -> Positives:
         """Checks the labels, which a rule does only if it is given logits. Where that would wait, the loss is NaN."""
-        wrong = self.label >= classes
+        wrong = (self.label < 0) | (self.label >= classes)
         if self.places.live is None and wrong.any():
             owner, image, label = (int(field[wrong][0]) for field in (self.owner, self.image, self.label))
             raise LabelError(f"image {image}, object {owner}: label {label} is outside 0..{classes - 1}")
-        return self._replace(label=self.label.clamp(max=classes - 1), weight=self.weight.masked_fill(wrong, torch.nan))
+        return self._replace(label=self.label.clamp(0, classes - 1), weight=self.weight.masked_fill(wrong, torch.nan))
 
     @property
     def image(self) -> Tensor:
@@ -92,6 +92,23 @@ class Positives(NamedTuple):
 
     def entries(self, column: Tensor) -> Places:
         return self.places._replace(axes=(*self.places.axes, column))
+
+
+def check_owners(assignment: Assignment) -> None:
+    """For an assignment that a user may have made. It is skipped where it would wait."""
+    matched, objects = assignment.matched, assignment.objects
+    if not may_wait(matched):
+        return
+    flat = _listed(matched, None)
+    image, owner = flat // max(matched.shape[1], 1), matched.flatten()[flat].long()
+    if (owner >= len(objects)).any():
+        raise ValueError(f"assignment.matched has an index beyond its {len(objects)} objects")
+    wrong = objects.image[owner] != image
+    if objects.valid is not None:
+        wrong |= ~objects.valid[owner]
+    if wrong.any():
+        place = f"image {int(image[wrong][0])} the row {int(owner[wrong][0])}"
+        raise ValueError(f"assignment.matched gives {place}, which is not its own; rows count through the whole batch")
 
 
 def trained_on(assignment: Assignment) -> Tensor:

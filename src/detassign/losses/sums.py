@@ -9,13 +9,13 @@ from detassign.formulas.expression import Value
 from detassign.formulas.ops import exp
 from detassign.losses.class_terms import BCE, ClassTerm
 from detassign.losses.fused import fused
-from detassign.losses.positives import Positives, trained_on
+from detassign.losses.positives import Positives, check_owners, trained_on
 from detassign.losses.reading import Places, class_sums, class_sums_apart
 from detassign.losses.summands import held_centerness
 from detassign.rules.fsaf import LevelAssignment
 from detassign.sampling.result import SampledAssignment
 from detassign.structures.assignment import Assignment
-from detassign.structures.checks import FLOATS, check_tensor, widened
+from detassign.structures.checks import FLOATS, INTEGERS, check_tensor, widened
 from detassign.structures.grid import Grid
 from detassign.structures.memory import true_places
 from detassign.structures.priors import Priors
@@ -54,6 +54,8 @@ def objectness_loss(logits: Tensor, targets: Tensor, term: ClassTerm = _BCE) -> 
 
 def centerness_targets(priors: Grid | Priors, assignment: Assignment) -> Tensor:
     """`[B, A]`: each positive's centerness under any rule, and 0 elsewhere: the targets of a centerness branch."""
+    check_tensor("assignment.matched", assignment.matched, ("B", len(priors)), INTEGERS)
+    check_owners(assignment)
     positives = Positives.matched(assignment)
     center, boxes = priors.at(*positives.places.axes).center, positives.of_objects(assignment.objects.boxes.detach())
     values = positives.places.masked(fused(held_centerness, None, center, boxes.float()))
@@ -62,6 +64,7 @@ def centerness_targets(priors: Grid | Priors, assignment: Assignment) -> Tensor:
 
 def _checked_positives(logits: Tensor, assignment: Assignment, classes: int) -> Positives:
     check_tensor("logits", logits, (*assignment.matched.shape, "C"), FLOATS, assignment.matched)
+    check_owners(assignment)
     return Positives.matched(assignment).within(classes)
 
 

@@ -30,6 +30,10 @@ class _Checks:
         """A scene checks its objects by itself."""
 
 
+def check_objects(batch: Batch) -> None:
+    run(_Checks(), batch)
+
+
 class Rule:
     """A label assignment rule. Subclasses are frozen dataclasses, so they print, compare and pickle by parameters."""
 
@@ -58,7 +62,7 @@ class Rule:
         batch = Batch(priors, objects, predictions)
         assignment = self.assign(batch, generator, epoch)
         if not batch.checked_by:  # It is all plain PyTorch.
-            run(_Checks(), batch)
+            check_objects(batch)
         return assignment
 
     def assign(self, batch: Batch, generator: torch.Generator | None, epoch: float | None) -> Assignment:

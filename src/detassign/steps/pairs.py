@@ -181,7 +181,8 @@ class Ranked(Pairs):
 
     def __init__(self, scene: Scene, slots: Slots, table: Scratch, last: Expr) -> None:
         super().__init__(scene, Search(slots))
-        self._slots, scene.rankings[table] = slots, slots.prior
+        self._slots = slots
+        scene.rankings[table] = slots.prior
         self.value = keys.value(table[OBJECT, SLOT])
         self.best, self.best_prior = keys.value(table[OBJECT, 0]), keys.index(table[OBJECT, 0])
         self.cutoff = where(last == 0, float("-inf"), keys.value(last))
@@ -196,10 +197,11 @@ class Ranked(Pairs):
     def total_before(self, value: Value) -> Expr:
         """The sum of `value` over the object's pairs that rank higher, for formulas over this set."""
         stored = self.stored(value)
-        earlier = range(self._slots.count.detail - 1)
-        return constant(
-            sum((where(place < SLOT, substitute(stored, {SLOT: constant(place)}), 0.0) for place in earlier), 0.0)
-        )
+        places = range(self._slots.count.detail - 1)
+        terms = [where(place < SLOT, substitute(stored, {SLOT: constant(place)}), 0.0) for place in places]
+        while len(terms) > 1:  # In pairs, since a formula is walked by recursion.
+            terms = [sum(terms[first : first + 2]) for first in range(0, len(terms), 2)]
+        return constant(sum(terms, 0.0))
 
     def export(self, count: Value = 1, prefix: str = "", **values: Value) -> None:
         """Makes `[N, k]` outputs: `prior`, `count` and each of `values`, after a `prefix`. Without a pair all are 0."""

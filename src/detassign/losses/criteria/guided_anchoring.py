@@ -50,7 +50,8 @@ class GuidedAnchoringLoss(Criterion):
         rule, assignment = self.assigner.core(None), step.assignment
         guidance = assignment.source if isinstance(assignment, SampledAssignment) else assignment
         assert isinstance(rule, GuidedAnchoring)
-        assert isinstance(guidance, GuidanceAssignment)
+        if not isinstance(guidance, GuidanceAssignment):
+            raise ValueError(f"GuidedAnchoringLoss needs a GuidanceAssignment, not {type(guidance).__name__}")
         locations = objectness_loss(step.objectness, guidance.location_target, self.location_term)
 
         low, high = step.target.chunk(2, 1)
