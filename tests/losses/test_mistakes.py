@@ -115,3 +115,8 @@ def test_guided_anchoring_needs_its_own_assignment():
 def test_a_box_beyond_the_coders_range_gives_a_finite_loss(coder):
     scene, criterion = scene_of("retinanet"), da.criterion("retinanet", coder=coder)
     assert outcome(criterion, scene, head_for(criterion, scene)).is_finite()
+
+
+def test_a_quality_is_a_target_and_has_no_gradient():
+    matched, quality = torch.zeros(1, 4, dtype=torch.int32), torch.ones(1, 4, requires_grad=True)
+    assert not da.Assignment(matched, scene_of("yolov8").objects(), quality).quality.requires_grad

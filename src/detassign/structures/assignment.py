@@ -41,7 +41,8 @@ class Assignment:
     rescue: Rescue | None = None
 
     def __init__(self, matched: Tensor, objects: Objects, quality: Tensor | None = None) -> None:
-        self.matched, self.objects, self._quality = matched, objects, quality
+        self.matched, self.objects = matched, objects
+        self._quality = quality.detach() if quality is not None and quality.requires_grad else quality
 
     @property
     def positive(self) -> Tensor:
