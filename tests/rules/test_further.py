@@ -10,7 +10,7 @@ from detassign.rules.mixture import fit_two_gaussians
 from tests.support.oracles import oracle
 from tests.support.oracles.further import weighted_densities
 from tests.support.presets import scene_of
-from tests.support.running import assert_close, assert_identical, assign, every_backend, fast_backends
+from tests.support.running import assert_close, assert_identical, assign, device_of, every_backend, fast_backends
 from tests.support.scenes import Layout, one_image, random_scene, seeded, with_predictions
 
 
@@ -32,7 +32,7 @@ def test_ranking_takes_few_anchors_for_an_object_whose_similarity_underflows():
 def test_each_row_of_a_mixture_stops_in_its_own_round(backend):
     x = torch.randn(40, 30, generator=seeded(0), dtype=torch.float64).exp()
     present = torch.arange(30) < torch.randint(2, 31, (40, 1), generator=seeded(1))
-    device = "cuda" if backend == "triton" and torch.cuda.is_available() else "cpu"
+    device = device_of(backend)
     with da.backend(backend):
         fitted = fit_two_gaussians(x.to(device), present.to(device)).cpu()
     for row, densities in enumerate(fitted.unbind(1)):

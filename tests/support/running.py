@@ -65,10 +65,13 @@ class Result(NamedTuple):
         return Result(matched, self.quality, pairs)
 
 
+def device_of(backend: str) -> str:
+    """Without a GPU, Triton's interpreter takes CPU tensors."""
+    return "cuda" if backend == "triton" and torch.cuda.is_available() else "cpu"
+
+
 def placed(scene: Scene, backend: str) -> Scene:
-    """The scene on the backend's device. Without a GPU, Triton's interpreter takes CPU tensors."""
-    device = "cuda" if backend == "triton" and torch.cuda.is_available() else "cpu"
-    return scene.map(lambda tensor: tensor.to(device))
+    return scene.map(lambda tensor: tensor.to(device_of(backend)))
 
 
 def placed_rule(rule, device: torch.device | str):

@@ -14,7 +14,7 @@ from detassign.structures.priors import Priors
 
 
 class Head(NamedTuple):
-    """Its inputs have been checked, all but the labels of an assignment that no `rule` of the criterion made.
+    """Its inputs have been checked, by the `rule` or by `from_assignment`.
 
     Attributes:
         outputs: Those that the criterion reads.

@@ -45,13 +45,13 @@ def planned_sums(head: Head, terms: tuple[Summand, ...], counts: tuple[AtPositiv
     if (hidden := hidden_classes(assignment)) is not None and any(isinstance(term, Classes) for term in terms):
         check_tensor("ignored_classes", hidden, (*assignment.matched.shape, head.classes.channels), (torch.bool,))
         tensors |= {"hidden": hidden, "any_hidden": hidden.view(torch.uint8).amax(2)}
-    batch = Batch(head.priors, assignment.objects, head.classes).extended(0, **tensors)
-    return _Sums.apply(plans, batch, head.rule is None, *head.outputs)  # type: ignore[no-any-return]
+    batch = Batch(head.priors, assignment.objects, head.classes, check=False).extended(0, **tensors)
+    return _Sums.apply(plans, batch, *head.outputs)  # type: ignore[no-any-return]
 
 
 class _Sums(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, plans: "_Plans", batch: Batch, unchecked: bool, *outputs: Any) -> tuple[Tensor, Tensor]:
+    def forward(ctx: Any, plans: "_Plans", batch: Batch, *outputs: Any) -> tuple[Tensor, Tensor]:
         tensors, terms = batch.tensors, len(plans.terms)
         # Pseudo-labels come from a teacher in inference mode, whose tensors cannot be saved.
         ctx.save_for_backward(*[tensor.clone() if tensor.is_inference() else tensor for tensor in tensors.values()])
@@ -62,7 +62,7 @@ class _Sums(torch.autograd.Function):
         for row, term in plans.dense_terms():
             dense.sums(term, tensors["logits"], own := table[row], into=own)
         tensors["table"] = table.permute(1, 2, 0)
-        run(plans, batch, "sums", admits=unchecked)
+        run(plans, batch, "sums", admits=False)
         sums = table.sum(2)
         ctx.mark_non_differentiable(counts := sums[terms:])
         return sums[:terms], counts
@@ -71,7 +71,7 @@ class _Sums(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, scales: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         tensors, plans = dict(zip(ctx.names, ctx.saved_tensors, strict=True)), ctx.plans
-        wanted = [name for name, needed in zip(_OUTPUTS, ctx.needs_input_grad[3:], strict=True) if needed]
+        wanted = [name for name, needed in zip(_OUTPUTS, ctx.needs_input_grad[2:], strict=True) if needed]
         dense_terms = list(plans.dense_terms()) if "logits" in wanted else []
         for name in wanted:
             tensors[f"{name} gradient"] = blank_like(tensors[name], zeroed=name != "logits" or not dense_terms)
@@ -82,7 +82,7 @@ class _Sums(torch.autograd.Function):
                 dense.gradient(term, tensors["logits"], scale, scale, tensors["logits gradient"])
             traced = trace(plans, "gradients", ctx.signature._replace(tensors=described(tensors)))
             traced(tensors, ctx.sizes, scales.device)
-        return None, None, None, *[tensors.get(f"{name} gradient") for name in _OUTPUTS]
+        return None, None, *[tensors.get(f"{name} gradient") for name in _OUTPUTS]
 
 
 @dataclass(frozen=True)
