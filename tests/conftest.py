@@ -1,7 +1,6 @@
 import gc
 import os
 import tempfile
-from dataclasses import replace
 
 import pytest
 import torch
@@ -25,21 +24,9 @@ pytest.register_assert_rewrite("tests.support", "tests.conformance.loading")
 
 def pytest_configure():
     if "TRITON_INTERPRET" in os.environ:
-        from triton.runtime.interpreter import InterpretedFunction, interpreter_builder
+        from tests.support import interpreter
 
-        # It prepares a test for each integer operation that only debug mode looks at: a quarter of its time.
-        interpreter_builder.options = replace(interpreter_builder.options, sanitize_overflow=False)
-
-        # Another quarter goes to patching the language anew for each device function. Once for each is enough.
-        patching_call, seen = InterpretedFunction.__call__, set()
-
-        def call(function, *args, **keywords):
-            if function in seen:
-                return function.rewrite()(*args, **keywords)
-            seen.add(function)
-            return patching_call(function, *args, **keywords)
-
-        InterpretedFunction.__call__ = call
+        interpreter.speed_up()
 
 
 def pytest_collection_finish():
