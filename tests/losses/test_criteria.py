@@ -185,6 +185,10 @@ def test_another_rule_under_a_loss(name, assigner):
 def test_a_pairing_that_cannot_work_is_refused_with_its_reason(name, assigner, reason):
     with pytest.raises(ValueError, match=reason):
         da.criterion(name, assigner)
+    criterion = da.criterion(name)
+    with pytest.raises(ValueError, match=reason):
+        criterion.assigner = da.get(assigner) if isinstance(assigner, str) else assigner
+    assert repr(criterion.assigner) == repr(da.criterion(name).assigner)
 
 
 @pytest.mark.parametrize(

@@ -73,8 +73,13 @@ class Criterion(nn.Module, Checked):
             super().__setattr__(name, value := self._checked(name, value))
             vars(self)[name] = value  # PyTorch keeps a module elsewhere, where the field's default would hide it.
 
+    def _checked(self, name: str, value: Any) -> Any:
+        value = super()._checked(name, value)
+        if isinstance(value, Rule):
+            self._check_pairing(value)
+        return value
+
     def __post_init__(self) -> None:
-        self._check_pairing(self.assigner)
         box_term = getattr(self, "box_term", None)
         if box_term is not None and box_term.geometry is not self.coder.geometry:
             raise ValueError(f"{box_term} cannot compare the boxes of {self.coder}: only one of them is rotated")

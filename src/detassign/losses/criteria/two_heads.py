@@ -31,11 +31,6 @@ class TwoHeads(Criterion):
 
     _second_follows_first: ClassVar[bool] = False  # Whether its rule goes by the first head's predictions.
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.second_assigner is not None:
-            self._check_pairing(self.second_assigner)
-
     def forward(
         self,
         priors: Grid | Priors,
