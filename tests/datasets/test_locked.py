@@ -57,6 +57,15 @@ def test_images_once_their_sizes_are_needed(tmp_path, monkeypatch):
     assert len(da.read_dataset(tmp_path / "labels/val", image_sizes=(9, 9)).boxes) == 1
 
 
+def test_images_whose_sizes_are_needed_after_the_reading(tmp_path, monkeypatch):
+    write(tmp_path, {"labelTxt/val/a.txt": "1 1 5 1 5 5 1 5 plane 0", "images/val/a.jpg": ""})
+    lock(monkeypatch, tmp_path / "images")
+    dataset = da.read_dataset(tmp_path / "labelTxt/val")
+    with pytest.raises(da.DatasetError, match="val cannot be read: Permission denied"):
+        dataset.require_sizes()
+    assert da.read_dataset(tmp_path / "labelTxt/val", image_sizes=(9, 9)).findings == ()
+
+
 def test_a_table_of_sizes(tmp_path, monkeypatch):
     write(tmp_path, {"labels/a.txt": ROW, "tables/sizes.csv": "name,width,height\na,9,9"})
     lock(monkeypatch, tmp_path / "tables")

@@ -14,6 +14,8 @@ def test_headers_give_the_size_as_shown(tmp_path, codec, orientation, size):
 def test_an_unreadable_image_is_a_finding(tmp_path):
     dataset = da.read_dataset(write(tmp_path, {"a.txt": "0 .5 .5 1 1", "a.jpg": picture()[:30]}), image_sizes=8)
     assert (dataset.image_sizes.tolist(), findings(dataset)) == ([[8, 8]], [("unreadable_image", 0, None)])
+    with pytest.raises(da.DatasetError, match=r"a\.jpg: its size cannot be read"):
+        da.read_dataset(tmp_path)
 
 
 def test_unknown_sizes_are_an_error_where_they_are_needed(tmp_path):

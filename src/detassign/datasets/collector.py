@@ -170,6 +170,8 @@ class Collector:
                 except Exception as error:  # Pillow's decoders raise many types on a damaged header.
                     self.note("unreadable_image", Source(Path(path)), f"its size cannot be read: {error}")
             sizes[index] = sizes[index] or given_size(self._names[index])
+        if self.finder.locked and None in sizes:
+            self.note("unreadable_image", Source(self.path), str(self.finder.locked))
         return np.array([size or (0, 0) for size in sizes], np.int64)
 
     def _in_pixels(self, image: Array, sizes: Array) -> tuple[Array, Array | None]:
@@ -179,7 +181,7 @@ class Collector:
         if self.normalised:
             extent = sizes[image, ::-1]
             if len(unknown := np.unique(image[extent[:, 0] == 0])):
-                raise self.finder.locked or unknown_sizes(self.path, len(unknown), self._names[unknown[0]])
+                raise unknown_sizes(self.path, len(unknown), self._names[unknown[0]], self._findings)
             boxes, quads = boxes * np.tile(extent, 2), quads * extent[quad_rows, None]
         if not self._quads and not self._rotated:
             return boxes.astype(np.float32), None

@@ -1,5 +1,6 @@
 """The container that every reader returns."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,7 +76,7 @@ class Dataset:
         """`image_sizes`, or a `DatasetError` that says how to supply those that are unknown."""
         unknown = (self.image_sizes[:, 0] == 0).nonzero()[:, 0]
         if len(unknown):
-            raise unknown_sizes(self.path, len(unknown), self.image_names[int(unknown[0])])
+            raise unknown_sizes(self.path, len(unknown), self.image_names[int(unknown[0])], self.findings)
         return self.image_sizes
 
 
@@ -85,9 +86,10 @@ def source_of(format: str, file: Path, place: int) -> Source:
     return Source(file, {"coco": "id", "voc": "object"}.get(format, "line"), place)
 
 
-def unknown_sizes(path: Path, count: int, first: str) -> DatasetError:
+def unknown_sizes(path: Path, count: int, first: str, findings: Iterable[Finding]) -> DatasetError:
+    cause = next((f" ({found})" for found in findings if found.kind == "unreadable_image"), "")
     return DatasetError(
         f"{path}: image sizes are needed, and unknown for {count} of the images, such as {first!r}: neither the "
-        "annotations nor a readable image give them. Pass image_sizes (--image-sizes): one size such as 1920x1080, "
-        "or a CSV file with the columns name, width and height"
+        f"annotations nor a readable image give them{cause}. Pass image_sizes (--image-sizes): one size such as "
+        "1920x1080, or a CSV file with the columns name, width and height"
     )

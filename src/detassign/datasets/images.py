@@ -39,7 +39,7 @@ class ImageFinder:
 
     def __init__(self) -> None:
         self._listings: dict[str, tuple[set[str], dict[str, str]]] = {}
-        self.locked: DatasetError | None = None  # An error only if something is needed from the images.
+        self.locked: DatasetError | None = None  # It matters only if something is needed from the images.
 
     def folders_for(self, folder: Path, label_folder: str) -> list[str]:
         """The existing folders that may hold the images of a folder of annotations, the likeliest first."""
