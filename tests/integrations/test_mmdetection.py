@@ -32,7 +32,7 @@ from mmengine.runner import Runner
 from mmengine.structures import InstanceData
 from torchvision.ops import nms
 
-from detassign.integrations.mmdetection import DetassignAssigner, lost_objects, patch, unpatch
+from detassign.integrations.mmdetection import DetassignAssigner, DetassignHook, lost_objects, patch, unpatch
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::FutureWarning", "ignore:torch.meshgrid", "ignore:DeprecationWarning", "ignore:To copy construct"
@@ -263,6 +263,22 @@ def test_another_rule_is_the_same_by_patch_and_by_config(name, rule):
         assert losses(patch(named), inputs) == pytest.approx(wanted, rel=1e-5)
 
 
+@pytest.mark.parametrize("name", ["yolox", "rtmdet"])
+@pytest.mark.parametrize("rule", ["retinanet", "paa"])
+def test_a_named_rule_for_anchors_is_refused_on_points(name, rule):
+    named = config(name)
+    named.train_cfg.assigner = ConfigDict(type="DetassignAssigner", method=rule)
+    model = build(named)
+    for use in (losses, patch):
+        with pytest.raises(UnsupportedError, match="needs anchor boxes"):
+            use(model)
+
+
+def test_the_hook_says_how_a_rule_is_written():
+    with pytest.raises(ValueError, match=r"expected a name, or dict\(method="):
+        DetassignHook(assigner={"type": "ATSSAssigner"})
+
+
 def test_a_rule_around_another_is_kept():
     images, samples = batch(counts=(1,))
     samples[0].gt_instances.bboxes = torch.tensor([[9.0, 9, 13, 13]])
@@ -381,7 +397,8 @@ def test_a_warm_up_follows_the_runner_and_is_refused_without_an_epoch(hooks, tmp
     watching = mock.patch.object(da.TOOD, "assign", autospec=True, side_effect=da.TOOD.assign)
     with da.backend("reference"), watching as assign:
         runner.train()
-    assert [call.args[-1] for call in assign.call_args_list] == [0, 1]
+    steps = [call for call in assign.call_args_list if len(call.args[1].objects) == 2]  # Trials have one object.
+    assert [call.args[-1] for call in steps] == [0, 1]
 
 
 def test_a_softmax_cost_on_a_sigmoid_head_is_refused():

@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from detassign.integrations.mmdetection.calls import Call, has_regions, read_obj
 from detassign.integrations.mmdetection.results import Result
 from detassign.integrations.mmdetection.translation import TRANSLATIONS, Choice, translate
 from detassign.integrations.models import UnsupportedError, as_rule
-from detassign.integrations.pairing import check_chooses_positives, without_sampler
+from detassign.integrations.pairing import check_chooses_positives, check_pairing, sample_grid, without_sampler
 from detassign.integrations.patches import require_epoch
 from detassign.rules.base import Rule
 from detassign.rules.hungarian import Hungarian
@@ -74,6 +74,8 @@ class DetassignAssigner(assigners.BaseAssigner):  # type: ignore[misc]
         objects = read_objects([call.instances], regions)
         softmax = isinstance(rule, Hungarian) and rule.class_cost == "probability"
         priors = call.priors(with_levels=not (self.on_proposals or isinstance(rule.core(None), MaxIoU)))
+        if call.has_points and not self.follows_stock:
+            _check_on_points(rule, len(priors.counts))
         return rule(priors, objects, call.predictions(softmax), epoch=self._epoch())
 
     def rule_for(self, call: Call) -> Rule:
@@ -99,6 +101,12 @@ class DetassignAssigner(assigners.BaseAssigner):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.choice.rule})"
+
+
+@cache
+def _check_on_points(rule: Rule, levels: int) -> None:
+    """As `Priors`, points are anchors of no size, among which a rule for anchors would find no positive."""
+    check_pairing(rule, "a head of points", sample_grid(levels, anchors=False), predicts=True)
 
 
 def runner_epoch(rule: Rule) -> int | None:

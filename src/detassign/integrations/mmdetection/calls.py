@@ -54,6 +54,10 @@ class Call:
             self.predicted = self.decoded.detach()
         self.anchors: Tensor = anchors[:, :2].repeat(1, 2) if points else anchors
 
+    @property
+    def has_points(self) -> bool:
+        return self._strides is not None
+
     def predictions(self, softmax: bool) -> Predictions | None:
         if self.predicted is None:
             return None

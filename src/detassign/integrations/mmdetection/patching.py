@@ -78,6 +78,8 @@ HOOKS.register_module(module=DetassignHook)
 
 def _configured(given: Any) -> Rule | None:
     if isinstance(given, dict):
+        if "method" not in given:
+            raise ValueError(f"the hook's rule is {dict(given)}; expected a name, or dict(method=name, **parameters)")
         return get(given["method"], **{name: value for name, value in given.items() if name != "method"})
     return None if given is None else as_rule(given)
 
@@ -109,8 +111,8 @@ class _DetectorPatch(Patch):
         if kind is None:
             served = ", ".join((*_DENSE_HEADS, "DETRHead"))
             raise UnsupportedError(f"{name} makes its targets in its own way; patch serves {served}")
-        if rule is not None:
-            _check_dense(head, kind, rule)
+        if chosen := rule or _named_in_config(head, kind):
+            _check_dense(head, kind, chosen)
         if kind == "FCOSHead":
             radius = head.center_sample_radius if head.center_sampling else None
             FCOSTargets(head, self, Choice(rule or FCOS(radius, head.regress_ranges), reads_regions=rule is not None))
@@ -169,6 +171,11 @@ def _source(head: Any, stock: Any, rule: Rule | None) -> DetassignAssigner:
     if rule is not None:
         return DetassignAssigner(rule)
     return stock if isinstance(stock, DetassignAssigner) else DetassignAssigner.like(stock)
+
+
+def _named_in_config(head: Any, kind: str) -> Rule | None:
+    assigner = getattr(head, "alignment_assigner" if kind == "TOODHead" else "assigner", None)
+    return assigner.choice.rule if isinstance(assigner, DetassignAssigner) and not assigner.follows_stock else None
 
 
 def _paa(head: Any, candidates: Rule) -> Rule:
