@@ -336,11 +336,20 @@ def test_another_rule_is_used_with_its_warm_up(name):
 
 
 def test_each_head_has_its_own_rule():
-    stock, first, second = tiny("end2end"), patch(tiny("end2end"), "atss"), patch(tiny("end2end"), one_to_one="atss")
+    stock, first = tiny("end2end"), patch(tiny("end2end"), "atss")
+    with pytest.warns(UserWarning, match="ATSS gives an object several positives"):
+        second = patch(tiny("end2end"), one_to_one="atss")
     (loss, items), (first_loss, first_items), (_, second_items) = (m.loss(make_batch()) for m in (stock, first, second))
     assert not first_loss.allclose(loss)
     torch.testing.assert_close(first_items, items)  # The host reports the one-to-one head's.
     assert not second_items["box_loss"].allclose(items["box_loss"])
+
+
+@pytest.mark.filterwarnings("error:detassign")
+@pytest.mark.parametrize("name", ["yolov10", "yolo26"])
+def test_a_models_name_for_the_second_head_means_that_heads_rule(name):
+    short, full = (patch(tiny("end2end"), one_to_one=given) for given in (name, f"{name}_one2one"))
+    assert total(short) == total(full)
 
 
 def test_lost_objects_are_counted_by_size():

@@ -71,12 +71,12 @@ class PatchState:
 
     def _check_criterion(self, criterion: Any) -> None:
         heads = support.heads_of(criterion)
-        for head, rule in zip(heads, self.rules, strict=False):
+        for head, rule, one_to_one in zip(heads, self.rules, (False, True), strict=False):
             support.check_head(head)
             _hook_class(head).check_vacant(head)
             trials.compare_with_host(head)
             if rule is not None:
-                trials.try_rule(head, rule)
+                trials.try_rule(head, rule, one_to_one)
         if len(heads) == 1 and self.rules[1] is not None:
             raise UnsupportedError("one_to_one is for models with a one-to-one head, such as YOLOv10 and YOLO26")
 

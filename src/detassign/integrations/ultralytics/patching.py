@@ -15,6 +15,7 @@ from detassign.integrations.ultralytics import callbacks
 from detassign.integrations.ultralytics.hooks import CriterionFactory, PatchState, patch_on, unhook
 from detassign.integrations.ultralytics.support import detector_in
 from detassign.rules.base import Rule
+from detassign.rules.presets import list_methods
 
 
 def patch[M](model: M, assigner: Rule | str | None = None, *, one_to_one: Rule | str | None = None) -> M:
@@ -23,12 +24,15 @@ def patch[M](model: M, assigner: Rule | str | None = None, *, one_to_one: Rule |
     Args:
         model: A `YOLO` or a trainer, before `train()`; or a bare detect, OBB, segment or pose model.
         assigner: A rule, or its name. By default the model's own, which gives the host's losses and gradients.
-        one_to_one: The same for the second head of YOLOv10 and YOLO26, which `assigner` leaves alone.
+        one_to_one: The same for the second head of YOLOv10 and YOLO26, which `assigner` leaves alone. Here
+            `"yolov10"` and `"yolo26"` name the rules of those models' second heads.
 
     Raises:
         UnsupportedError: If the model, its loss or the rule cannot be served. The model is then unchanged.
         RuntimeError: If the installed host has another version, or another loss, than the one that is reproduced.
     """
+    if isinstance(one_to_one, str) and f"{one_to_one}_one2one" in list_methods():
+        one_to_one += "_one2one"
     first, second = (None if given is None else as_rule(given) for given in (assigner, one_to_one))
     state, detector = PatchState((first, second)), _detector(model)
     if detector is not None:

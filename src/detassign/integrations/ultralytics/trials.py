@@ -1,5 +1,6 @@
 """Small batches, run before training, so that an unsuitable rule or a changed host fails at once."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -21,16 +22,22 @@ _SIZE, _CLASSES, _STRIDES = 128, 2, (8.0, 16.0, 32.0)
 _GAINS = SimpleNamespace(**DEFAULT_CFG_DICT)
 
 
-def try_rule(head: Any, rule: Rule) -> None:
+def try_rule(head: Any, rule: Rule, one_to_one: bool) -> None:
     strides, rotated = tuple(head.stride.tolist()), is_rotated(head)
     with _isolated():
         preds, batch = _trial_batch(strides, head.reg_max, rotated)
         try:
             for epoch in (None,) if rule.core(0) is rule.core(None) else (0, None):
-                HeadLoss(rule, strides, head.reg_max, blur_of(head))(preds, batch, _GAINS, epoch=epoch)
+                _, last = HeadLoss(rule, strides, head.reg_max, blur_of(head))(preds, batch, _GAINS, epoch=epoch)
         except ValueError as error:
             kind = "rotated box" if rotated else "point"
             raise UnsupportedError(f"the head, of one {kind} a cell, cannot use this rule: {error}") from None
+    if one_to_one and last.positive.sum(1).max() > 1:
+        warnings.warn(
+            f"detassign: the one-to-one head's {type(rule).__name__} gives an object several positives, so the model "
+            "will learn duplicates that its inference, without NMS, keeps. yolo26_one2one is a rule that gives one",
+            stacklevel=1,
+        )
 
 
 def compare_with_host(head: Any) -> None:
