@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -198,6 +199,24 @@ def test_a_pairing_that_cannot_work_is_refused_with_its_reason(name, assigner, r
 def test_a_senseless_setting_is_refused_by_name(setting, value):
     with pytest.raises((TypeError, ValueError), match=setting):
         da.criterion("atss", **{setting: value})
+
+
+def test_a_box_term_set_later_must_fit_the_coder():
+    scene, outputs, _ = usual("yolov8")
+    criterion = da.criterion("yolov8")
+    criterion.box_term = da.losses.ProbIoU()
+    with pytest.raises(ValueError, match="only one of them is rotated"):
+        criterion(scene.grid, scene.objects(), outputs)
+
+
+def test_a_term_may_have_slots():
+    @dataclass(frozen=True, slots=True)
+    class Sharper(da.losses.Focal):
+        gamma: float = 3.0
+
+    scene, outputs, _ = usual("retinanet")
+    own, stock = (da.criterion("retinanet", class_term=term) for term in (Sharper(), da.losses.Focal(gamma=3.0)))
+    assert_same(outcome(own, scene, outputs), outcome(stock, scene, outputs))
 
 
 def test_wrong_outputs_are_refused_by_name():

@@ -80,6 +80,10 @@ class Criterion(nn.Module, Checked):
         return value
 
     def __post_init__(self) -> None:
+        self._check_geometry()
+
+    def _check_geometry(self) -> None:
+        """Not when a field is set, since these two can only be changed one after the other."""
         box_term = getattr(self, "box_term", None)
         if box_term is not None and box_term.geometry is not self.coder.geometry:
             raise ValueError(f"{box_term} cannot compare the boxes of {self.coder}: only one of them is rotated")
@@ -229,6 +233,7 @@ class Criterion(nn.Module, Checked):
         ):
             given = ", ".join(type(value).__name__ for value in (priors, objects, outputs))
             raise TypeError(f"a criterion takes a Grid or Priors, then Objects, then HeadOutputs; got {given}")
+        self._check_geometry()
         self.coder.check_priors(priors)
         if objects.rotated and self.coder.geometry is not RotatedBox:
             raise ValueError(

@@ -36,7 +36,7 @@ class Traceable(Checked):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         own = vars(cls).keys()
-        if "__init__" in own:
+        if "__init__" in own and "__slots__" not in own:  # For slots, dataclass makes the finished class again.
             raise TypeError(f"{cls.__name__} must declare its settings as fields of a @dataclass(frozen=True)")
         if "__call__" in own and Traceable not in cls.__bases__:
             raise TypeError(f"{cls.__name__} overrides __call__, which a criterion does not use; override its formula")
