@@ -55,6 +55,7 @@ def assert_same_training(stock, patched, losses_at, steps=3, rate=1e-3):
             sum(terms.values()).backward()
             results.append(({name: value.detach() for name, value in terms.items()}, torch.rand(1)))
             optimizer.step()
+        assert list(results[1][0]) == list(results[0][0])  # Loops unpack the terms by position.
         torch.testing.assert_close(results[1], results[0], rtol=1e-4, atol=1e-6)
         for (name, own), other in zip(stock.named_parameters(), patched.parameters(), strict=True):
             wanted, got = (torch.zeros_like(own) if p.grad is None else p.grad for p in (own, other))

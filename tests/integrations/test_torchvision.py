@@ -278,6 +278,10 @@ def test_crowds_and_ignore_boxes_are_ignore_regions(make):
         assert losses(model, (images, [target | {"iscrowd": torch.zeros(5)}])) == plain
         ignoring = losses(model, (images, [target | {"ignore_boxes": region}]))
         assert ignoring != plain
+        assert losses(model, (images, [target | {"iscrowd": None, "ignore_boxes": None}])) == plain
+        assert losses(model, (images, [target | {"ignore_boxes": [[0, 0, 90, 70]]}])) == ignoring
+        with pytest.raises(ValueError, match=r"image 0 has ignore_boxes of shape \[4, 5\]"):
+            model(images, [target | {"ignore_boxes": torch.ones(4, 5)}])
         assert losses(model, (images, [with_row | {"iscrowd": torch.tensor([0, 0, 0, 1])}])) == ignoring
         with pytest.raises(ValueError, match="3 boxes and 2 iscrowd"):
             model(images, [target | {"iscrowd": torch.ones(2)}])
@@ -291,6 +295,19 @@ def test_the_second_stage_ignores_proposals_in_a_crowd():
         kept, _, labels, _ = patch(rcnn()).roi_heads.select_training_samples([proposals], [target])
     assert kept[0].tolist() == [[0, 50, 20, 70], [0, 0, 20, 20]]
     assert labels[0].tolist() == [0, 2]
+
+
+def test_a_patch_is_found_inside_a_wrapper_and_is_not_removed_in_part():
+    student, teacher = patch(rcnn()), rcnn()
+    both = nn.ModuleList([student, teacher])
+    assert lost_objects(both) is lost_objects(student)
+    with pytest.raises(ValueError, match="patched as one part of a FasterRCNN"):
+        unpatch(student.rpn)
+    patch(teacher)
+    with pytest.raises(ValueError, match="2 parts that were patched apart"):
+        set_epoch(both, 0)
+    with pytest.raises(ValueError, match="is not patched"):
+        lost_objects(unpatch(both))
 
 
 def test_the_second_stage_takes_its_own_rule():

@@ -89,6 +89,33 @@ def test_copies_stay_patched_and_unpatch_leaves_nothing(stock):
     assert [losses(other) for other in copies] == [wanted] * 2
 
 
+@pytest.mark.parametrize("through_head", [False, True])
+def test_the_model_and_its_head_share_one_patch(stock, through_head):
+    before, wanted = losses(stock), losses(patch(copy.deepcopy(stock), "fcos"))
+    first, second = (stock.head, stock) if through_head else (stock, stock.head)
+    patch(first, "atss")
+    assert lost_objects(second) is lost_objects(first)
+    patch(second, "fcos")
+    assert losses(stock) == wanted
+    unpatch(first)
+    assert losses(stock) == before
+
+
+def test_a_head_that_is_replaced_must_be_patched_again(stock):
+    head, wanted = copy.deepcopy(stock.head), losses(patch(stock, "atss"))
+    stock.head = head
+    stock.eval()
+    with pytest.raises(RuntimeError, match="YoloxHead was replaced after patch"):
+        stock.train()
+    assert losses(patch(stock, "atss").train()) == wanted
+
+
+def test_labels_without_their_class_are_refused(stock):
+    images, labels = batch()
+    with pytest.raises(ValueError, match=r"labels has shape \[3, 8, 4\]; expected \[B, G, 5\]"):
+        patch(stock)(images, labels[..., 1:])
+
+
 @pytest.mark.parametrize("rule", ["simota", "fcos", "yolov8"])
 def test_other_rules_are_used(stock, rule):
     before = losses(stock)

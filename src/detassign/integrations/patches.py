@@ -1,6 +1,6 @@
 """A change to a model that can be undone, and that follows the model through deepcopy and pickling."""
 
-from typing import Any, Self
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -30,39 +30,49 @@ class Patch:
         self._planned: list[tuple[object, str, object]] = []
         self._saved: list[tuple[object, str, list[object]]] = []
         self._steps = 0
-        self.replace(model, _ATTRIBUTE, self)
         self.replace(model, "train", self.train)
 
-    @classmethod
-    def find(cls, model: nn.Module) -> Self | None:
-        found = vars(unwrapped(model)).get(_ATTRIBUTE)
-        return found if isinstance(found, cls) else None
+    @staticmethod
+    def within(model: nn.Module) -> list["Patch"]:
+        """The patches that change `model` or any part of it, whichever object `patch` was given."""
+        model = unwrapped(model)
+        parts = set(model.modules())
+        found = dict.fromkeys(vars(part)[_ATTRIBUTE] for part in model.modules() if _ATTRIBUTE in vars(part))
+        for patch in found:
+            if patch.model not in parts and not parts >= patch._changed_parts():
+                whole = type(patch.model).__name__
+                raise ValueError(f"this {type(model).__name__} was patched as one part of a {whole}: pass that instead")
+        return list(found)
 
-    @classmethod
-    def of(cls, model: nn.Module) -> Self:
-        found = cls.find(model)
-        if found is None:
-            raise ValueError(f"this {type(unwrapped(model)).__name__} is not patched: call patch(model) first")
-        return found
+    @staticmethod
+    def of(model: nn.Module) -> "Patch":
+        found, name = Patch.within(model), type(unwrapped(model)).__name__
+        if not found:
+            raise ValueError(f"this {name} is not patched: call patch(model) first")
+        if len(found) > 1:
+            raise ValueError(f"this {name} has {len(found)} parts that were patched apart: pass one of them")
+        return found[0]
 
     @classmethod
     def apply(cls, model: nn.Module, *settings: Any) -> None:
-        """Takes the place of an earlier patch, which stays if this one is refused."""
-        earlier = Patch.find(model)
-        if earlier is not None:
-            earlier.remove()
+        """Takes the place of earlier patches, which stay if this one is refused."""
+        earlier = Patch.within(model)
+        for patch in earlier:
+            patch.remove()
         try:
-            patch = cls(unwrapped(model), *settings)
+            made = cls(unwrapped(model), *settings)
         except BaseException:
-            if earlier is not None:
-                earlier.install()
+            for patch in earlier:
+                patch.install()
             raise
-        if earlier is not None:
-            patch.lost_objects, patch.epoch = earlier.lost_objects, earlier.epoch
-        patch.install()
+        if earlier:
+            made.lost_objects, made.epoch = earlier[0].lost_objects, earlier[0].epoch
+        made.install()
 
     def replace(self, owner: object, name: str, value: object) -> None:
         self._planned.append((owner, name, value))
+        if isinstance(owner, nn.Module):
+            self._planned.append((owner, _ATTRIBUTE, self))
 
     def install(self) -> None:
         for owner, name, value in self._planned:
@@ -76,7 +86,17 @@ class Patch:
             vars(owner).pop(name, None)
             vars(owner).update((name, value) for value in before)
 
+    def _changed_parts(self) -> set[nn.Module]:
+        return {owner for owner, _, _ in self._planned if isinstance(owner, nn.Module)} - {self.model}
+
+    def _check_parts(self) -> None:
+        """A new head, as for other classes, would train by the stock rule."""
+        for part in self._changed_parts().difference(self.model.modules()):
+            raise RuntimeError(f"the model's {type(part).__name__} was replaced after patch(model): patch it again")
+
     def train(self, mode: bool = True) -> nn.Module:
+        if mode:
+            self._check_parts()
         # A loop that calls train() before each step does not begin an epoch with it.
         if not mode or (self._steps > 1 and self.epoch is None):
             self.end_epoch()
@@ -89,6 +109,7 @@ class Patch:
 
     def set_epoch(self, epoch: int) -> None:
         if epoch != self.epoch:
+            self._check_parts()
             self.end_epoch()
         self.epoch = epoch
 
@@ -118,9 +139,8 @@ def require_epoch(rule: Rule, epoch: int | None, remedy: str = _SET_EPOCH) -> in
 
 def unpatch[Model: nn.Module](model: Model) -> Model:
     """Gives the model its own code back. It does nothing to a model that is not patched."""
-    found = Patch.find(model)
-    if found is not None:
-        found.remove()
+    for patch in Patch.within(model):
+        patch.remove()
     return model
 
 

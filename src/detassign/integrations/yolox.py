@@ -127,6 +127,8 @@ class _Loss:
 
 def _objects(labels: Tensor) -> Objects:
     """From `[B, G, 5]` rows of class, centre and size, padded with zeros."""
+    if labels.ndim != 3 or labels.shape[2] < 5:
+        raise ValueError(f"labels has shape {list(labels.shape)}; expected [B, G, 5]: class, centre and size")
     rows = labels[..., :5].float()
     center, half = rows[..., 1:3], rows[..., 3:] / 2
     return Objects.from_padded(torch.cat([center - half, center + half], 2), rows[..., 0].long(), (rows != 0).any(2))

@@ -56,9 +56,9 @@ class DetectorPatch(Patch):
     def transformed(self, images: list[Tensor], targets: Targets | None = None) -> tuple[Any, Targets | None]:
         """The stock transform knows no `ignore_boxes`, and would leave them in the pixels of the original image."""
         batch, resized = type(self.transform).forward(self.transform, images, targets)
-        for image, size, target in zip(images, batch.image_sizes, resized or (), strict=False):
+        for number, (image, size, target) in enumerate(zip(images, batch.image_sizes, resized or (), strict=False)):
             if "ignore_boxes" in target:
-                target["ignore_boxes"] = resize_boxes(target["ignore_boxes"].view(-1, 4), image.shape[-2:], size)
+                target["ignore_boxes"] = resize_boxes(_regions(number, target), image.shape[-2:], size)
         return batch, resized
 
     def count(self, assignment: Assignment) -> None:
@@ -102,9 +102,17 @@ def read_objects(targets: Targets, labels: Sequence[Tensor]) -> Objects:
     )
 
 
+def _regions(image: int, target: dict[str, Any]) -> Tensor:
+    given = () if target["ignore_boxes"] is None else target["ignore_boxes"]
+    regions = torch.as_tensor(given, dtype=torch.float32, device=target["boxes"].device)
+    if regions.numel() and regions.shape[-1:] != (4,):
+        raise ValueError(f"image {image} has ignore_boxes of shape {list(regions.shape)}; expected [M, 4]")
+    return regions.reshape(-1, 4)
+
+
 def _crowd(image: int, target: dict[str, Any]) -> Tensor:
     boxes: Tensor = target["boxes"]
-    flags = torch.as_tensor(target.get("iscrowd", ())).flatten()
+    flags = torch.as_tensor(() if target.get("iscrowd") is None else target["iscrowd"]).flatten()
     if len(flags) == len(boxes):
         return flags.to(boxes.device, non_blocking=boxes.is_cuda) != 0
     # torchvision's own COCO reader drops boxes and keeps their flags, which are all 0.

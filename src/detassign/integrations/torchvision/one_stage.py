@@ -169,8 +169,9 @@ class SSDPatch(OneStagePatch):
         objects = read_objects(targets, [target["labels"] - 1 for target in targets])
         outputs = HeadOutputs(head_outputs["cls_logits"], head_outputs["bbox_regression"])
         try:
-            return self._losses(self._priors(anchors), objects, outputs)
+            terms = self._losses(self._priors(anchors), objects, outputs)
         except LabelError as error:
             if "label" in str(error):
                 error.add_note("These are SSD's labels less 1: its label 0 is the background, which no box may have.")
             raise
+        return dict(reversed(terms.items()))  # SSD has the box term first.
