@@ -17,7 +17,7 @@ demo: $(VENV)/.package
 	$(BIN)/detassign demo
 
 test: $(VENV)/.development
-	$(BIN)/pytest -n2
+	$(BIN)/pytest -n2 --dist worksteal
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .
