@@ -310,6 +310,25 @@ def test_a_patch_is_found_inside_a_wrapper_and_is_not_removed_in_part():
         lost_objects(unpatch(both))
 
 
+def test_a_step_notices_a_part_that_was_replaced():
+    model = patch(rcnn(), "atss")
+    wanted = losses(model)
+    model.roi_heads = copy.deepcopy(model.roi_heads)
+    with pytest.raises(RuntimeError, match="RoIHeads was replaced after patch"):
+        losses(model)
+    assert losses(patch(model, "atss")) == wanted
+
+
+def test_a_step_notices_a_new_head_with_its_own_loss():
+    model = patch(retinanet())
+    stock = type(model.head.classification_head)
+    model.head.classification_head = stock(WIDTH, 6, CLASSES + 1)
+    assert losses(model)["classification"] > 0
+    model.head.classification_head = type("Own", (stock,), {"compute_loss": lambda *_: 0})(WIDTH, 6, CLASSES)
+    with pytest.raises(UnsupportedError, match="Own has its own compute_loss"):
+        losses(model)
+
+
 def test_the_second_stage_takes_its_own_rule():
     stock = rcnn(box_fg_iou_thresh=0.3, box_bg_iou_thresh=0.3)
     model = copy.deepcopy(stock)

@@ -37,11 +37,14 @@ class Patch:
         """The patches that change `model` or any part of it, whichever object `patch` was given."""
         model = unwrapped(model)
         parts = set(model.modules())
-        found = dict.fromkeys(vars(part)[_ATTRIBUTE] for part in model.modules() if _ATTRIBUTE in vars(part))
-        for patch in found:
+        found = {vars(part)[_ATTRIBUTE]: part for part in model.modules() if _ATTRIBUTE in vars(part)}
+        # In a patched model, another patch is that of a part which was copied, and serves nothing else.
+        for patch, part in () if any(patch.model is model for patch in found) else found.items():
             if patch.model not in parts and not parts >= patch._changed_parts():
-                whole = type(patch.model).__name__
-                raise ValueError(f"this {type(model).__name__} was patched as one part of a {whole}: pass that instead")
+                raise ValueError(
+                    f"the {type(part).__name__} was patched as one part of a {type(patch.model).__name__}: "
+                    "pass that model instead, or give this one parts of its own"
+                )
         return list(found)
 
     @staticmethod
@@ -89,14 +92,14 @@ class Patch:
     def _changed_parts(self) -> set[nn.Module]:
         return {owner for owner, _, _ in self._planned if isinstance(owner, nn.Module)} - {self.model}
 
-    def _check_parts(self) -> None:
+    def check_parts(self) -> None:
         """A new head, as for other classes, would train by the stock rule."""
         for part in self._changed_parts().difference(self.model.modules()):
             raise RuntimeError(f"the model's {type(part).__name__} was replaced after patch(model): patch it again")
 
     def train(self, mode: bool = True) -> nn.Module:
         if mode:
-            self._check_parts()
+            self.check_parts()
         # A loop that calls train() before each step does not begin an epoch with it.
         if not mode or (self._steps > 1 and self.epoch is None):
             self.end_epoch()
@@ -109,7 +112,7 @@ class Patch:
 
     def set_epoch(self, epoch: int) -> None:
         if epoch != self.epoch:
-            self._check_parts()
+            self.check_parts()
             self.end_epoch()
         self.epoch = epoch
 

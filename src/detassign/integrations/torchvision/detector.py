@@ -55,6 +55,8 @@ class DetectorPatch(Patch):
 
     def transformed(self, images: list[Tensor], targets: Targets | None = None) -> tuple[Any, Targets | None]:
         """The stock transform knows no `ignore_boxes`, and would leave them in the pixels of the original image."""
+        if self.model.training and not torch.compiler.is_compiling():
+            self.check_parts()
         batch, resized = type(self.transform).forward(self.transform, images, targets)
         for number, (image, size, target) in enumerate(zip(images, batch.image_sizes, resized or (), strict=False)):
             if "ignore_boxes" in target:

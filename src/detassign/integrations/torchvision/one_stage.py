@@ -48,6 +48,7 @@ _BOX_TERMS = {"l1": L1(), "smooth_l1": SmoothL1(), "giou": GIoU(), "diou": _DIoU
 
 class OneStagePatch(DetectorPatch):
     criterion: Criterion
+    _head_losses: tuple[object, ...] = ()  # The methods of the head and its parts that the criterion stands for.
 
     def __init__(self, model: Any, stock: type, rule: Rule | None) -> None:
         require_stock(model, stock, "compute_loss")
@@ -56,6 +57,13 @@ class OneStagePatch(DetectorPatch):
             grid = sample_grid(len(self.generator.num_anchors_per_location()), anchors=True)
             priors = grid if type(self.generator) is AnchorGenerator else as_priors(grid)
             check_pairing(rule, stock.__name__, priors, predicts=True)
+
+    def check_parts(self) -> None:
+        """The head may be inside wrappers by now, such as FSDP's, whose classes have no `compute_loss`."""
+        super().check_parts()
+        for part in self.model.get_submodule("head").modules() if self._head_losses else ():
+            if getattr(type(part), "compute_loss", None) not in (None, *self._head_losses):
+                raise UnsupportedError(f"{type(part).__name__} has its own compute_loss, which the patch would bypass")
 
     def _priors(self, anchors: list[Tensor]) -> Grid | Priors:
         if isinstance(anchors, Anchors):
@@ -77,6 +85,11 @@ def _deltas(coder: Any) -> Deltas:
 
 
 class RetinaNetPatch(OneStagePatch):
+    _head_losses = tuple(
+        kind.compute_loss
+        for kind in (retinanet.RetinaNetHead, retinanet.RetinaNetClassificationHead, retinanet.RetinaNetRegressionHead)
+    )
+
     def __init__(self, model: Any, rule: Rule | None) -> None:
         super().__init__(model, retinanet.RetinaNet, rule)
         require_stock(model.head, retinanet.RetinaNetHead, "compute_loss")
@@ -103,6 +116,8 @@ class RetinaNetPatch(OneStagePatch):
 
 class FCOSPatch(OneStagePatch):
     """Its anchors are squares of one stride, a unit of length. A rule that goes by their IoU gets larger ones."""
+
+    _head_losses = (fcos.FCOSHead.compute_loss,)
 
     def __init__(self, model: Any, rule: Rule | None) -> None:
         super().__init__(model, fcos.FCOS, rule)
