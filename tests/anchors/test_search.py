@@ -97,6 +97,8 @@ def test_auto_anchor_with_fewer_sizes_than_shapes():
 def test_sizes_follow_each_image_to_the_training_size():
     sizes = da.object_sizes([[0, 0, 100, 40], [10, 10, 20, 30]], [(720, 1280), (160, 100)], training_size=320)
     assert sizes.tolist() == [[25, 10], [20, 40]]
+    with pytest.raises(ValueError, match="training_size needs image_sizes"):
+        da.object_sizes([[0, 0, 100, 40]], training_size=320)
 
 
 @pytest.mark.parametrize(

@@ -19,11 +19,11 @@ _MOST_POINTS = 2**14
 _FINEST_BIN = 0.005  # In the logarithm of a side.
 
 
-def object_sizes(boxes: ArrayLike, image_sizes: ArrayLike | None = None, training_size: float = 640) -> Array:
+def object_sizes(boxes: ArrayLike, image_sizes: ArrayLike | None = None, training_size: float | None = None) -> Array:
     """`[N, 2]`: the (width, height) of `[N, 4]` boxes x1, y1, x2, y2, in the pixels that a detector will see.
 
     With `image_sizes`, the `[N, 2]` (height, width) of each box's image or one pair for all, each image is first scaled
-    so that its longer side is `training_size`.
+    so that its longer side is `training_size`, by default 640.
 
     >>> object_sizes([[0, 0, 100, 40]], image_sizes=(720, 1280)).tolist()
     [[50.0, 20.0]]
@@ -34,7 +34,10 @@ def object_sizes(boxes: ArrayLike, image_sizes: ArrayLike | None = None, trainin
     sizes = corners[:, 2:] - corners[:, :2]
     _check_sides("the size of box", sizes)
     if image_sizes is None:
+        if training_size is not None:
+            raise ValueError("training_size needs image_sizes, to scale from; without both, the boxes stay as they are")
         return sizes
+    training_size = 640 if training_size is None else training_size
     check_number("training_size", training_size, above=0)
     images = as_array("image_sizes", image_sizes)
     if images.shape not in ((2,), sizes.shape):
