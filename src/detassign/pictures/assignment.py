@@ -86,7 +86,8 @@ def draw_assignment(
         _draw_details(axes, objects, image, details)
     if isinstance(assignment, HeatmapAssignment) and isinstance(priors, Grid):
         _draw_heat(axes, priors, assignment, image)
-    _draw_boxes(axes, objects.boxes[shown & plain], _OBJECT, "objects")
+    on_photo = details is not None and details.photo is not None
+    _draw_boxes(axes, objects.boxes[shown & plain], _OBJECT | {"edgecolor": INK} if on_photo else _OBJECT, "objects")
     _draw_lost(axes, objects.boxes[shown & lost], max(size) * _RINGED_BELOW)
 
     every = torch.arange(len(priors), device=assignment.matched.device)
