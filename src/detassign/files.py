@@ -5,7 +5,7 @@ import os
 import secrets
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -24,6 +24,16 @@ def check_writable(path: Path) -> None:
     if not target.parent.is_dir():
         raise OSError(errno.ENOENT, f"there is no folder {target.parent}", str(path))
     tempfile.TemporaryFile(dir=target.parent).close()
+
+
+def check_spared(path: Path, inputs: Iterable[str | Path | None]) -> None:
+    """Raises `OSError` if writing `path` would replace one of `inputs`. Only those of its name are looked up."""
+    if not os.path.exists(path):
+        return
+    names = {path.name.lower(), _target(path).name.lower()}
+    for file in inputs:
+        if file and os.path.basename(file).lower() in names and os.path.exists(file) and path.samefile(file):
+            raise OSError(errno.EEXIST, "it is one of the inputs", str(path))
 
 
 @contextmanager

@@ -45,3 +45,11 @@ def test_a_change_that_the_rule_refuses_is_left_out(tmp_path):
 
 def test_nothing_is_tried_where_nothing_is_lost(tmp_path):
     assert da.audit(read(tmp_path, [[PLAIN]]), "fcos", SIDE).advice.remedies == []
+
+
+def test_a_larger_size_comes_with_its_limit(tmp_path):
+    dataset = read(tmp_path, crowds(images=1), size=(SIDE, 2 * SIDE))
+    advice = da.audit(dataset, "fcos", SIDE, side="short", max_size=160).advice
+    (remedy,) = (remedy for remedy in advice.remedies if remedy.how == "--imgsz 256 --max-size 320")
+    followed = da.audit(dataset, "fcos", 256, side="short", max_size=320, advice_images=0)
+    assert remedy.lost["none"] == pytest.approx(followed.worst.lost_share)

@@ -1,3 +1,4 @@
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -136,6 +137,32 @@ def test_a_rule_takes_the_priors_and_head_of_the_preset_most_like_it():
     assert (method.grid, method.head) == (preset.grid, preset.head)
     own = da.Method.of("fcos", grid=da.Grid((32, 32), (4, 8), offset=0))
     assert own.grid((64, 96)) == da.Grid((64, 96), (4, 8), offset=0)
+
+
+@pytest.mark.parametrize(
+    ("rule", "preset"),
+    [
+        (da.get("retinanet", negative_iou=0.5), "retinanet"),
+        (da.get("retinanet", positive_iou=0.4, negative_iou=0.3), "retinanet"),
+        (da.EnsurePositives(da.get("ssd", positive_iou=0.4, negative_iou=0.4)), "ssd"),
+        (da.get("roi", positive_iou=0.7), "roi"),
+        (da.get("yolo26"), "yolo26"),
+        (da.get("yolov8"), "yolov8"),
+        (da.MaxIoU(0.4, 0.3), "retinanet"),
+        (da.MaxIoU(0.5, 0.5), "retinanet"),
+        (da.TaskAligned(topk=13), "yolov8"),
+    ],
+)
+def test_a_changed_parameter_does_not_change_the_detector(rule, preset):
+    method, named = da.Method.of(pickle.loads(pickle.dumps(rule))), da.Method.of(preset)
+    assert (method.grid, method.head, method.loss) == (named.grid, named.head, preset)
+
+
+def test_the_report_names_the_priors_that_a_rule_was_lent(tmp_path):
+    report = da.audit(read(tmp_path, [[PLAIN]]), ["fcos", da.MaxIoU(0.4, 0.3)], SIDE, advice_images=0)
+    assert report.assumptions() == {"MaxIoU": "on the priors of retinanet"}
+    with pytest.raises(OSError, match="one of the inputs"):
+        report.write_json(tmp_path / "set.json")
 
 
 def test_rotated_boxes_reach_the_rules_that_take_them(tmp_path):

@@ -101,6 +101,37 @@ def test_bad_input_is_one_line_and_writes_nothing(capsys, tmp_path, arguments, m
     assert [path.name for path in tmp_path.iterdir()] == ["set.json"]
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "audit . --json set.json",
+        "audit set.json --json other/val.json",
+        "audit set.json --image-sizes sizes.csv --csv sizes.csv",
+        "audit set.json --weights best.pt --html best.pt",
+        "show set.json 0 -o 0.png",
+    ],
+)
+def test_no_output_replaces_an_input(capsys, tmp_path, arguments):
+    Image.new("RGB", (SIDE, SIDE)).save(tmp_path / "0.png")
+    (tmp_path / "sizes.csv").write_text("name,width,height\n0.png,128,128")
+    (tmp_path / "best.pt").write_text("weights")
+    if "other" in arguments:
+        (tmp_path / "other").mkdir()
+        write_coco(tmp_path / "other/val.json", [[PLAIN]])
+    output = tmp_path / arguments.split()[-1]
+    before = output.read_bytes()
+    assert main(arguments.split()) == 2
+    assert re.search("cannot write .*: it (is one of the inputs|holds annotations)", capsys.readouterr().err)
+    assert output.read_bytes() == before
+
+
+def test_earlier_outputs_are_replaced_and_not_read(tmp_path):
+    arguments = ["audit", ".", "-m", "fcos", "--advice-images", "0", "--json", "a.json", "--csv", "a.csv"]
+    for size in (SIDE, 2 * SIDE):
+        assert main([*arguments, "--imgsz", str(size)]) == 0
+        assert json.loads((tmp_path / "a.json").read_text())["settings"]["imgsz"] == size
+
+
 def share_of(picture, color):
     return (np.abs(imread(picture)[..., :3] * 255 - color).max(2) < 12).mean()
 

@@ -110,7 +110,9 @@ def _changes(trial: Trial) -> Iterator[_Change]:
     placed, method = trial.placed, trial.method
     for factor in _LARGER:
         size = int(padded(placed.scaling.imgsz * factor))
-        yield _Change(f"at {size} px", f"--imgsz {size}", partial(_enlarged, trial, size))
+        limit = placed.scaling.max_size and placed.scaling.max_size * size // placed.scaling.imgsz
+        how = f"--imgsz {size}" + f" --max-size {limit}" * (limit is not None)
+        yield _Change(f"at {size} px", how, partial(_enlarged, trial, size, limit))
 
     grid = trial.grid(placed.canvases[placed.occupied()[0]])
     if grid is not None and trial.checkpoint is None:  # A network's levels are fixed.
@@ -136,12 +138,9 @@ def _changes(trial: Trial) -> Iterator[_Change]:
             yield _Change(f"with {name}", f"--method {name}", partial(_other, placed, name))
 
 
-def _enlarged(trial: Trial, size: int) -> tuple[Placed, Method]:
-    scaling = trial.placed.scaling
-    max_size = scaling.max_size and scaling.max_size * size // scaling.imgsz
-    return Placed(
-        trial.placed.dataset, replace(scaling, imgsz=size, max_size=max_size), trial.placed.rotated
-    ), trial.method
+def _enlarged(trial: Trial, size: int, limit: int | None) -> tuple[Placed, Method]:
+    placed = trial.placed
+    return Placed(placed.dataset, replace(placed.scaling, imgsz=size, max_size=limit), placed.rotated), trial.method
 
 
 def _other(placed: Placed, name: str) -> tuple[Placed, Method]:

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detassign.audit.methods import innermost
 from detassign.audit.placing import Integers
 from detassign.audit.results import Cause
 from detassign.audit.trial import Step, Trial
 from detassign.rules.anchor_rule import AnchorRule
 from detassign.rules.atss import ATSS
-from detassign.rules.base import Rule
+from detassign.rules.base import Rule, innermost
 from detassign.rules.shape_ratio import ShapeRatio
 from detassign.rules.yolov1 import YOLOv1
 from detassign.rules.yolov7 import YOLOv7

@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any
 
 from detassign.anchors.sizes import Shapes
-from detassign.rules.base import Rule
+from detassign.rules.base import Rule, innermost
 from detassign.rules.hungarian import Hungarian
 from detassign.rules.presets import PRESETS, find_preset, get
 from detassign.rules.presets.preset import ULTRALYTICS
+from detassign.sampling.uniform import Sampled
 from detassign.structures.checks import check_number
 from detassign.structures.grid import Grid
 
@@ -50,6 +51,7 @@ class Method:
     Attributes:
         grid: Makes the priors for a (height, width). With `None`, the objects' own boxes stand in for proposals.
         loss: The preset whose loss trains it.
+        priors_of: The preset that lent a bare rule its priors, which the audit reports.
     """
 
     name: str
@@ -57,21 +59,27 @@ class Method:
     grid: GridMaker | None
     head: Head = dataclasses.field(default_factory=Head)
     loss: str | None = None
+    priors_of: str | None = None
 
     @classmethod
     def of(cls, method: "str | Rule | Method", name: str | None = None, grid: Grid | None = None) -> "Method":
-        """A rule gets the priors, head and loss of the preset most like it. Of a `grid`, all but the size is used."""
+        """A rule gets the priors, head and loss of the preset that `get` made it from, or else of that most like it.
+
+        Of a `grid`, all but the size is used.
+        """
         if isinstance(method, str):
             made = cls(method, get(method), _grid(method), _head(method), method)
         elif isinstance(method, Rule):
-            preset = _nearest_preset(method)
-            head = _head(preset) if preset else Head()
-            made = cls(type(method).__name__, method, _grid(preset or _PLAIN_PRESET), head, preset)
+            preset = innermost(method)._preset or _nearest_preset(method)
+            head, lender = _head(preset) if preset else Head(), preset or _PLAIN_PRESET
+            made = cls(type(method).__name__, method, _grid(lender), head, preset, lender)
         elif isinstance(method, Method):
             made = method
         else:
             raise TypeError(f"a method is a preset's name, a Rule or a Method; got {method!r}")
-        return replace(made, name=name or made.name, grid=made.grid if grid is None else partial(tiled, grid))
+        if grid is not None:
+            made = replace(made, grid=partial(tiled, grid), priors_of=None)
+        return replace(made, name=name or made.name)
 
     @property
     def rotated(self) -> bool:
@@ -91,12 +99,6 @@ class Method:
         if self.grid is None:
             raise ValueError(f"{self.name} has no grid, and so no strides or anchors to change")
         return self.grid
-
-
-def innermost(rule: Rule) -> Rule:
-    """A rule that wraps another holds it as its `rule`."""
-    inner = getattr(rule, "rule", None)
-    return innermost(inner) if isinstance(inner, Rule) else rule
 
 
 def tiled(grid: Grid, size: Sequence[int]) -> Grid:
@@ -143,12 +145,20 @@ def _head(preset: str) -> Head:
 
 
 def _nearest_preset(rule: Rule) -> str | None:
-    """The first preset of the rule's class that shares the most parameters with it."""
+    """Of the presets of its class. Proposals would hide every loss, so only an equal preset may lack a grid."""
     own = innermost(rule)
 
-    def likeness(name: str) -> int:
-        other: Any = innermost(PRESETS[name].rule)
-        return sum(getattr(own, field.name) == getattr(other, field.name) for field in dataclasses.fields(other))
+    def likeness(name: str) -> tuple[int, ...]:
+        preset = PRESETS[name]
+        other: Any = innermost(preset.rule)
+        fields = dataclasses.fields(other)
+        return (
+            preset.rule == rule,
+            preset.grid is not None,
+            isinstance(preset.rule, Sampled) == isinstance(rule, Sampled),
+            sum(getattr(own, field.name) == getattr(other, field.name) for field in fields),
+            sum(field.default == getattr(other, field.name) for field in fields),
+        )
 
     related = [name for name, preset in PRESETS.items() if isinstance(own, type(innermost(preset.rule)))]
     return max(related, key=likeness, default=None)

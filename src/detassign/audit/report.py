@@ -1,9 +1,11 @@
 """A finished audit."""
 
 import os
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import BinaryIO
 
 from detassign.audit import wording
 from detassign.audit.advice import Advice
@@ -11,6 +13,7 @@ from detassign.audit.placing import Scaling
 from detassign.audit.results import Result
 from detassign.audit.statistics import Summary, summarise
 from detassign.datasets.dataset import Dataset
+from detassign.datasets.reading import check_not_data
 from detassign.files import written_whole
 
 
@@ -46,28 +49,34 @@ class Audit:
         words = {**wording.ASSUMED, "weights": f"the predictions of {self.weights}"}
         if self.scaling.scale_range:
             words["scaled"] = "each image scaled by one draw from {:g} to {:g}".format(*self.scaling.scale_range)
-        return {word: words[word] for result in self.results for word in result.trial.conditions}
+        methods = [result.trial.method for result in self.results]
+        lent = {method.name: f"on the priors of {method.priors_of}" for method in methods if method.priors_of}
+        return lent | {word: words[word] for result in self.results for word in result.trial.conditions}
 
     def write_json(self, path: str | os.PathLike[str]) -> None:
         """The summaries, the advice, the findings and every lost object."""
         from detassign.audit.outputs.document import write
 
-        with written_whole(Path(path)) as file:
+        with self._written(Path(path)) as file:
             write(self, file)
 
     def write_csv(self, path: str | os.PathLike[str]) -> None:
         """A row for each object, with columns for each result."""
         from detassign.audit.outputs.table import write
 
-        with written_whole(Path(path)) as file:
+        with self._written(Path(path)) as file:
             write(self, file)
 
     def write_html(self, path: str | os.PathLike[str]) -> None:
         """One page with plots and the worst images. It has no script, and loads nothing."""
         from detassign.audit.outputs.page import write
 
-        with written_whole(Path(path)) as file:
+        with self._written(Path(path)) as file:
             write(self, file)
+
+    def _written(self, path: Path) -> AbstractContextManager[BinaryIO]:
+        check_not_data(path, self.dataset)
+        return written_whole(path)
 
     def __repr__(self) -> str:
         shares = ", ".join(f"{result.name} {wording.percent(result.lost_share)}" for result in self.results)

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from detassign.audit.checkpoint import Checkpoint, Network
-from detassign.audit.methods import Method, innermost, tiled
+from detassign.audit.methods import Method, tiled
 from detassign.audit.placing import Floats, Integers, Mask, Placed, members, padded
 from detassign.audit.stand_ins import Predictor, Trained, Untrained
 from detassign.proposals import proposal_priors
-from detassign.rules.base import Rule
+from detassign.rules.base import Rule, innermost
 from detassign.rules.fsaf import FSAF
 from detassign.rules.max_iou import MaxIoU
 from detassign.rules.nwd import NWD

@@ -12,7 +12,7 @@ from detassign.audit.report import Audit
 from detassign.cli.options import Assigning, Reading
 from detassign.cli.summary import print_summary
 from detassign.cli.terminal import CommandError, refusing, results_console, stage_bar, writing
-from detassign.files import check_writable
+from detassign.files import check_spared, check_writable
 from detassign.text import printable
 
 Output = Annotated[Path | None, Parameter(group="Output")]
@@ -48,13 +48,14 @@ def audit(
         raise CommandError(f"--fail-above is {fail_above:g}; expected a percentage from 0 to 100")
     writers = ((json, Audit.write_json), (csv, Audit.write_csv), (html, Audit.write_html))
     outputs = [(output, write) for output, write in writers if output is not None]
-    _check_outputs([output for output, _ in outputs], path)
+    files = [output for output, _ in outputs]
+    _check_outputs(files, path, assigning.weights)
 
     with refusing(), stage_bar() as progress:
         methods, scaling = assigning.methods(), reading.scaling(scale_range)
         auditing.check_settings(assigning.predictions, assigning.negligible, advice_images)
         report = auditing.audit(
-            reading.read(path, progress),
+            reading.read(path, progress, files),
             methods,
             **vars(scaling),
             predictions=assigning.predictions,
@@ -71,7 +72,7 @@ def audit(
     console = results_console()
     print_summary(report, console)
     if outputs:
-        console.print("Wrote", ", ".join(printable(output) for output, _ in outputs), soft_wrap=True)
+        console.print("Wrote", ", ".join(map(printable, files)), soft_wrap=True)
     lost, objects = int(report.worst.lost.sum()), len(report.worst.rows)
     if fail_above is not None and 100 * lost > fail_above * objects:
         name = printable(report.worst.name)
@@ -80,11 +81,12 @@ def audit(
     return 0
 
 
-def _check_outputs(outputs: list[Path], dataset: Path) -> None:
+def _check_outputs(outputs: list[Path], dataset: Path, weights: Path | None) -> None:
     taken = {os.path.realpath(dataset): "the data set"}
     for output in outputs:
         with writing(output):
             check_writable(output)
+            check_spared(output, [weights])
         if (real := os.path.realpath(output)) in taken:
             raise CommandError(f"cannot write {output}: it is {taken[real]}")
         taken[real] = "another output too"

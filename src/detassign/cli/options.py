@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
@@ -13,10 +14,11 @@ from cyclopts import Parameter
 from detassign.audit.auditing import NEGLIGIBLE, Assumed, named_apart
 from detassign.audit.methods import Method
 from detassign.audit.placing import Scaling
-from detassign.cli.terminal import CommandError
+from detassign.cli.terminal import CommandError, writing
 from detassign.datasets.collector import Progress
 from detassign.datasets.dataset import Dataset
-from detassign.datasets.reading import read_dataset
+from detassign.datasets.reading import check_not_data, read_dataset
+from detassign.files import check_spared
 from detassign.rules.base import Rule
 from detassign.rules.ensure_positives import EnsurePositives
 
@@ -46,8 +48,14 @@ class Reading:
     max_size: int | None = None
     seed: int = 0
 
-    def read(self, path: Path, progress: Progress) -> Dataset:
-        return read_dataset(path, self.format, self.split, self.image_sizes, progress=progress)
+    def read(self, path: Path, progress: Progress, outputs: Iterable[Path] = ()) -> Dataset:
+        """Refuses `outputs` that would replace a file of the data set."""
+        dataset = read_dataset(path, self.format, self.split, self.image_sizes, progress=progress)
+        for output in outputs:
+            with writing(output):
+                check_spared(output, [self.image_sizes and os.path.expanduser(self.image_sizes)])
+                check_not_data(output, dataset)
+        return dataset
 
     def scaling(self, scale_range: tuple[float, float] | None = None) -> Scaling:
         return Scaling(self.imgsz, self.side, self.max_size, scale_range, self.seed)

@@ -44,7 +44,7 @@ def show(
     with refusing(), stage_bar() as progress:
         methods, scaling = assigning.methods(), reading.scaling()
         check_settings(assigning.predictions, assigning.negligible)
-        dataset = reading.read(path, progress)
+        dataset = reading.read(path, progress, [output])
         trials = plan_trials(dataset, methods, scaling, assigning.predictions, assigning.weights)
         index = _worst(trials[0], assigning.negligible, progress) if image is None else _find(dataset, image)
 

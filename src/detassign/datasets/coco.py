@@ -73,6 +73,10 @@ def is_in(tree: Tree) -> bool:
     return bool(_files(tree))
 
 
+def holds_annotations(file: Path) -> bool:
+    return _is_coco(head(file, 2**20))
+
+
 def read(tree: Tree, into: Collector) -> None:
     files = [(file, split_of(file, tree.root)) for file in _files(tree) or [tree.path] * tree.is_file]
     check_split(into.split, (split for _, splits in files for split in splits), tree.path)
@@ -90,7 +94,7 @@ def _files(tree: Tree) -> list[Path]:
         return [tree.path] if found else []
     # A folder of many JSON files has one for each image, in some other format.
     files = [folder / name for folder, names in found.items() for name in names[:100]]
-    files = [file for file in files if _is_coco(head(file, 2**20))]
+    files = [file for file in files if holds_annotations(file)]
     # COCO's own folder also has captions and keypoints for the same images.
     if any(file.name.startswith("instances") for file in files):
         others = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")

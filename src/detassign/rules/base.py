@@ -37,6 +37,8 @@ def check_objects(batch: Batch) -> None:
 class Rule:
     """A label assignment rule. Subclasses are frozen dataclasses, so they print, compare and pickle by parameters."""
 
+    _preset: str | None = None  # The name that `get` made it from. It is no parameter: only priors are chosen by it.
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "recipe" in vars(cls):  # What was true of the parent's recipe need not be of this one.
@@ -122,3 +124,9 @@ class Rule:
 
     def _refuse(self, name: str, expected: str) -> None:
         raise ValueError(f"{type(self).__name__}: {name} is {getattr(self, name)!r}; expected {expected}")
+
+
+def innermost(rule: Rule) -> Rule:
+    """A rule that wraps another holds it as its `rule`."""
+    inner = getattr(rule, "rule", None)
+    return innermost(inner) if isinstance(inner, Rule) else rule

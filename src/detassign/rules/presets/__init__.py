@@ -1,5 +1,6 @@
 """The published methods, by name."""
 
+import copy
 import dataclasses
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -7,12 +8,21 @@ from typing import Any
 
 import torch
 
-from detassign.rules.base import Rule
+from detassign.rules.base import Rule, innermost
 from detassign.rules.presets import further, one_stage, two_stage, yolo
 from detassign.rules.presets.preset import Preset
 from detassign.structures.grid import Grid
 
-PRESETS = two_stage.PRESETS | one_stage.PRESETS | yolo.PRESETS | further.PRESETS
+
+def _named(rule: Rule, name: str | None) -> Rule:
+    object.__setattr__(innermost(rule), "_preset", name)
+    return rule
+
+
+PRESETS = {
+    name: preset._replace(rule=_named(copy.deepcopy(preset.rule), name))
+    for name, preset in (two_stage.PRESETS | one_stage.PRESETS | yolo.PRESETS | further.PRESETS).items()
+}
 
 
 def list_methods() -> list[str]:
@@ -54,7 +64,7 @@ def _overridden(rule: Any, overrides: dict[str, Any]) -> Rule:
     if inner:
         own["rule"] = _overridden(own.get("rule", rule.rule), inner)
     changed: Rule = dataclasses.replace(rule, **own)
-    return changed
+    return changed if innermost(changed) is not changed else _named(changed, rule._preset)
 
 
 def default_grid(name: str, size: Sequence[int]) -> Grid:
