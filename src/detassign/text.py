@@ -1,5 +1,6 @@
-"""Names from a data set, made safe to show."""
+"""Names and settings from users, made fit to show."""
 
+import re
 import unicodedata
 
 
@@ -14,3 +15,8 @@ def printable(text: object) -> str:
 def shortened(text: object, width: int) -> str:
     shown = printable(text)
     return shown if len(shown) <= width else shown[: width - 3] + "..."
+
+
+def without_addresses(value: object) -> str:
+    """The same in every process. A user's rule may hold a function, which prints with its address."""
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))

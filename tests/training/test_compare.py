@@ -2,6 +2,7 @@
 
 import errno
 import json
+import linecache
 import os
 import shutil
 import subprocess
@@ -110,6 +111,62 @@ def test_other_settings_data_or_a_damaged_checkpoint_are_refused_by_name(compare
     os.truncate(tmp_path / "out" / "atss-seed0.pt", 1000)
     assert compare("-m", "atss", epochs=1) == 2
     assert "atss-seed0.pt is damaged" in capsys.readouterr().err
+
+
+OWN_RULE = """
+from dataclasses import dataclass
+import detassign as da
+from detassign.recipes import finish, iou, near_center
+
+RADIUS = 1.5
+
+def pool(scene):
+    return near_center(scene, RADIUS)
+
+@dataclass(frozen=True)
+class Own(da.Rule):
+    overlap: object = iou
+
+    def recipe(self, scene):
+        finish(pool(scene).best_object(by=self.overlap(scene.pair.object, scene.pair.predicted)))
+
+rule = Own(lambda a, b: iou(a, b))
+"""
+
+
+def test_a_users_rule_resumes_until_it_is_edited(compare, tmp_path, monkeypatch, capsys):
+    def run(source):
+        (tmp_path / "own_rule.py").write_text(source)
+        linecache.clearcache()
+        try:
+            return compare("-m", "own_rule:rule", "--loss", "yolov8", epochs=1)
+        finally:
+            del sys.modules["own_rule"]
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    assert run(OWN_RULE) == 0
+    assert run(OWN_RULE + "another = da.ATSS()") == 0
+    for old, new in [
+        ("1.5", "2.5"),
+        ("scene, RADIUS", "scene, 2 * RADIUS"),
+        ("by=", "by=-"),
+        ("iou(a, b)", "-iou(a, b)"),
+    ]:
+        assert run(OWN_RULE.replace(old, new)) == 2
+        assert "another definition: code was" in capsys.readouterr().err
+
+    state = checkpoint(tmp_path / "out", "rule-seed0.pt")
+    del state["method"]["code"]
+    torch.save(state, tmp_path / "out" / "rule-seed0.pt")
+    assert run(OWN_RULE) == 0
+
+
+def test_a_set_whose_val_is_its_train_is_divided(compare, scenes, tmp_path, capsys):
+    path = shutil.copytree(scenes, tmp_path / "same") / "data.yaml"
+    path.write_text("train: images/train\nval: images/train\nnc: 9")
+    assert compare("-m", "atss", epochs=1, path=path) == 0
+    assert "3 and 1 images (every fifth image scored" in capsys.readouterr().out
 
 
 def test_results_outlive_their_checkpoints(compare, tmp_path):

@@ -13,10 +13,12 @@ import torch
 
 from detassign.audit.methods import Method
 from detassign.datasets.collector import Progress
+from detassign.text import without_addresses
 from detassign.training import page
 from detassign.training.data import Images
 from detassign.training.detector import load_backbone
 from detassign.training.folder import PAGE, RESULTS, Folder
+from detassign.training.own_code import fingerprint
 from detassign.training.parts import check_detects, parts_of
 from detassign.training.processes import Process
 from detassign.training.results import Outcome, verdicts
@@ -46,9 +48,10 @@ class Comparison:
 
     def complete(self, methods: Sequence[Method], seeds: int) -> list[Outcome]:
         parts = {method.name: self._describe(method) for method in methods}
+        definitions = {m.name: parts[m.name] | {"code": str(fingerprint(m.rule))} for m in methods}
         runs = [(method, seed) for seed in range(seeds) for method in methods]
         saved = {
-            (m.name, seed): self.process.from_first(partial(self._saved, m.name, seed, parts[m.name]))
+            (m.name, seed): self.process.from_first(partial(self._saved, m.name, seed, definitions[m.name]))
             for m, seed in runs
         }
         histories = {run: state["history"] for run, state in saved.items()}
@@ -63,7 +66,11 @@ class Comparison:
         for number, (method, seed) in enumerate(pending, 1):
             with _naming(method):
                 histories[method.name, seed] = self._train(
-                    method, seed, parts[method.name], saved.pop((method.name, seed)), f"run {number} of {len(pending)}"
+                    method,
+                    seed,
+                    definitions[method.name],
+                    saved.pop((method.name, seed)),
+                    f"run {number} of {len(pending)}",
                 )
         return [Outcome(name, own, [histories[name, seed] for seed in range(seeds)]) for name, own in parts.items()]
 
@@ -101,7 +108,7 @@ class Comparison:
         kind = "anchors" if grid.layout.has_boxes else "points"
         layout = hashlib.sha256(repr((grid.levels, grid.offset)).encode()).hexdigest()[:6]
         return {
-            "rule": repr(criterion.assigner),
+            "rule": without_addresses(repr(criterion.assigner)),
             "priors": f"{len(grid):,} {kind} at strides {strides} (layout {layout})",
             "loss": str(self.settings.loss or method.loss),
             "coder": repr(criterion.coder),

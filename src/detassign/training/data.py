@@ -132,7 +132,11 @@ def _augmented(pixels: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def _divide(dataset: Dataset, train: str | None, score: str | None) -> tuple[list[int], list[int], str]:
     """The images of both roles, and in words how they were chosen."""
     splits = dataset.splits
-    if train is None and score is None and not ("train" in splits and {"val", "test"} & splits.keys()):
+    # A data.yaml must name a val, so one without any repeats its train.
+    is_split = "train" in splits and any(
+        not splits[name].equal(splits["train"]) for name in {"val", "test"} & splits.keys()
+    )
+    if train is None and score is None and not is_split:
         images = range(len(dataset))
         return (
             [n for n in images if n % _HELD_OUT_EVERY],

@@ -41,7 +41,8 @@ class Folder:
             raise ValueError(f"{file} is damaged; delete it to train that run again") from error
         _check_format(file, state)
         self._check_same(state["settings"], self.settings)
-        self._check_same(state["method"], description, f"{method} was trained with another definition")
+        stored = {"code": description["code"]} | state["method"]  # The key is optional.
+        self._check_same(stored, description, f"{method} was trained with another definition")
         return state
 
     def save(self, method: str, seed: int, description: dict[str, str], state: dict[str, Any]) -> None:

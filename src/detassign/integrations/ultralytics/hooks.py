@@ -1,6 +1,5 @@
 """Two of the host's methods are shadowed on the instance. Its objects, and so its schedules and settings, stay."""
 
-import re
 import warnings
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -22,6 +21,7 @@ from detassign.rules.base import Rule
 from detassign.steps import faults
 from detassign.structures.assignment import Assignment
 from detassign.structures.objects import Objects
+from detassign.text import without_addresses
 
 OWN_RULE = "the rule of the model"
 
@@ -39,10 +39,8 @@ class PatchState:
         return self.rules != (None, None)
 
     def __str__(self) -> str:
-        """The same in every process: a user's rule may hold a function, which prints with its address."""
         first, second = self.rules
-        text = f"{first or OWN_RULE}" + (f", one_to_one={second}" if second else "")
-        return re.sub(r" at 0x[0-9a-fA-F]+", "", text)
+        return without_addresses(f"{first or OWN_RULE}" + (f", one_to_one={second}" if second else ""))
 
     def end_epoch(self) -> EpochCounts | None:
         """Logs the count, and raises for wrong labels that a GPU has met."""
