@@ -7,7 +7,9 @@ import torch
 
 import detassign as da
 from detassign import BACKGROUND, IGNORED
+from tests.losses.heads import head_for, mapped
 from tests.support.oracles import oracle
+from tests.support.presets import random_scene_of
 from tests.support.running import Result, assert_close, assign
 from tests.support.scenes import Layout, centres, one_image, predicting, random_scene, seeded, sides
 
@@ -81,3 +83,23 @@ class TestGuidedAnchors:
     def test_a_shape_of_the_wrong_size_is_refused(self):
         with pytest.raises(ValueError, match="shape"):
             self.RULE.guided_anchors(self.LAYOUT.grid, torch.zeros(2, 5, 2))
+
+
+@pytest.mark.parametrize("name", ["fcos", "fcos_torchvision", "atss", "yolov5"])
+def test_a_head_may_list_its_coarsest_level_first(name):
+    scene, criterion = random_scene_of(name, (256, 320), [("mixed", 25)]), da.criterion(name)
+    outputs, grid, levels = head_for(criterion, scene), scene.grid, scene.grid.levels[::-1]
+    rows, columns, strides, shapes = zip(*levels, strict=True)
+    turned = da.Grid(grid.size, strides, shapes, grid.offset, list(zip(rows, columns, strict=True)))
+    order = torch.cat(torch.arange(len(grid)).split(list(grid.counts))[::-1])
+    with da.backend("reference"):
+        usual = criterion(grid, scene.objects(), outputs)
+        other = criterion(turned, scene.objects(), mapped(outputs, lambda tensor: tensor[:, order]))
+    assert other.assignment.matched.equal(usual.assignment.matched[:, order])
+    torch.testing.assert_close(other.terms, usual.terms)
+
+
+def test_guided_anchoring_refuses_the_coarsest_level_first():
+    scene = random_scene_of("guided_anchoring", (64, 64), [("mixed", 2)])
+    with pytest.raises(ValueError, match="finest first"):
+        da.get("guided_anchoring")(da.Grid((64, 64), (16, 8), [[(64, 64)], [(32, 32)]]), scene.objects())

@@ -77,8 +77,9 @@ class FCOS(Rule):
 
     def _range(self, pair: Pair) -> tuple[Value, Value]:
         if self.size_ranges is None:
-            unit, inner = self._unit(pair).x, pair.levels - 1
-            return pair.per_level([0.0] + [4 * unit] * inner), pair.per_level([8 * unit] * inner + [math.inf])
+            unit, ranks = self._unit(pair).x, pair.layout.ranks
+            low = pair.per_level([4 * unit if rank else 0.0 for rank in ranks])
+            return low, pair.per_level([8 * unit if rank < max(ranks) else math.inf for rank in ranks])
         if len(self.size_ranges) != pair.levels:
             raise Unsuitable(f"has size_ranges for {len(self.size_ranges)} levels, and the priors have {pair.levels}")
         lows, highs = zip(*self.size_ranges, strict=True)

@@ -12,7 +12,7 @@ from detassign.formulas.expression import Value
 from detassign.formulas.ops import clamp, maximum, minimum, round_to_even, where
 from detassign.rules.max_iou import MaxIoU
 from detassign.steps.finish import left_out
-from detassign.steps.pair import Pair
+from detassign.steps.pair import Pair, Unsuitable
 from detassign.steps.pairs import Pairs
 from detassign.steps.runner import run
 from detassign.steps.scene import Scene
@@ -103,6 +103,8 @@ class GuidedAnchoring(MaxIoU):
 
     def recipe(self, scene: Scene) -> None:
         pair = scene.pair
+        if pair.layout.ranks != list(range(pair.levels)):
+            raise Unsuitable(f"needs its levels finest first; their strides are {pair.strides}")
         # The nearest level in the logarithm of size: the areas of a level's objects span a factor of four.
         least_area = (self.base_scale * pair.strides[0]) ** 2 / 2
         level = sum((where(pair.object.area >= least_area * 4**n, 1, 0) for n in range(1, pair.levels)), 0)

@@ -27,7 +27,7 @@ class Grid:
 
     Args:
         size: The image's (height, width) in pixels, padding included.
-        strides: For each level, finest first, a stride or a pair (y, x) of them.
+        strides: For each level, in the order of the outputs, a stride or a pair (y, x) of them.
         shapes: For each level, the (width, height) of each anchor of a cell. Without them the priors are points.
             Shapes that are all (0, 0) give a cell several points, as in YOLOv1.
         offset: A prior's centre is `(index + offset) * stride`.

@@ -26,6 +26,15 @@ class Layout(NamedTuple):
     has_size: bool
     offset: float = 0.0
 
+    @property
+    def ranks(self) -> list[int]:
+        """Each level's place, counted from the finest. Some heads list the coarsest first."""
+        strides = self.strides or [(0.0, 0.0)] * len(self.shapes_per_cell)
+        return [
+            sum([other < own or (other == own and before < level) for before, other in enumerate(strides)])
+            for level, own in enumerate(strides)
+        ]
+
 
 class Geometry(NamedTuple):
     """Of some priors, in pixels. All but `level` end in an axis for x and y."""

@@ -90,7 +90,7 @@ class YOLOv5Loss(TwoHeads):
         levels = torch.split(torch.where(trained_on(step.assignment), objectness, 0), list(counts), 1)
         means = [
             own.sum() * (weight / max(own.shape[1], 1))
-            for own, weight in zip(levels, self._levels(len(counts)), strict=True)
+            for own, weight in zip(levels, self._levels(step.priors.layout.ranks), strict=True)
         ]
 
         rows = class_rows(
@@ -102,8 +102,9 @@ class YOLOv5Loss(TwoHeads):
             "class": step.total(rows * share) * (self.class_weight / classes if classes > 1 else 0.0),
         }
 
-    def _levels(self, count: int) -> tuple[float, ...]:
+    def _levels(self, ranks: list[int]) -> list[float]:
+        count = len(ranks)
         weights = self.level_weights or (_THREE_LEVELS if count == 3 else _OTHER_LEVELS[:count])
         if len(weights) != count:
             raise ValueError(f"there are level_weights for {len(weights)} levels, and the priors have {count}")
-        return weights
+        return [weights[rank] for rank in ranks]
