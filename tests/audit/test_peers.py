@@ -28,10 +28,12 @@ def pictured(tmp_path):
     return read(tmp_path, crowds(images=2))
 
 
-def untrained(folder, name, classes=1):
+def untrained(folder, name, classes=1, channels=3, names=None):
     tasks = pytest.importorskip("ultralytics.nn.tasks")
     torch.manual_seed(0)
-    torch.save({"model": tasks.DetectionModel(f"{name}n.yaml", nc=classes, verbose=False)}, folder / "model.pt")
+    model = tasks.DetectionModel(f"{name}n.yaml", channels, classes, verbose=False)
+    model.names = dict(enumerate(names)) if names else model.names
+    torch.save({"model": model}, folder / "model.pt")
     return folder / "model.pt"
 
 
@@ -43,6 +45,19 @@ def test_the_start_stands_in_for_an_untrained_network(pictured, tmp_path, name):
     assert 0.1 < real.lost_share < 1
     assert (real.lost == stand_in.lost).mean() > 0.9
     assert np.median(real.target) == pytest.approx(np.median(stand_in.target), rel=0.5)
+
+
+def test_a_network_for_grey_images(pictured, tmp_path):
+    weights = untrained(tmp_path, "yolo11", channels=1)
+    assert 0.1 < da.audit(pictured, "yolo11", SIDE, weights=weights, advice_images=0).worst.lost_share < 1
+    with pytest.raises(ValueError, match="images of 4 channels"):
+        da.audit(pictured, weights=untrained(tmp_path, "yolo11", channels=4))
+
+
+def test_classes_are_not_matched_by_position_against_their_names(pictured, tmp_path):
+    dataset = read(tmp_path, [[PLAIN]], classes=("fish", "stingray"))
+    with pytest.raises(ValueError, match="no class 'stingray', and list the others in another order"):
+        da.audit(dataset, weights=untrained(tmp_path, "yolo11", 2, names=("sting ray", "fish")))
 
 
 def test_weights_that_do_not_fit_are_refused(pictured, tmp_path):

@@ -12,11 +12,14 @@ from detassign.audit.methods import Method, level_strides
 from detassign.audit.placing import Integers, Placed
 from detassign.datasets.dataset import Dataset
 from detassign.datasets.files import exists
+from detassign.datasets.findings import quoted
 from detassign.pictures.photos import read_padded
 from detassign.structures.grid import Grid
 from detassign.structures.objects import Objects
 from detassign.structures.predictions import Predictions
 from detassign.structures.priors import Priors
+
+_LUMA = torch.tensor([0.299, 0.587, 0.114])
 
 
 class Checkpoint:
@@ -60,13 +63,14 @@ class Network:
 
     @torch.no_grad()
     def _forward(self, grid: Grid, image: int) -> tuple[Tensor, Tensor]:
-        coarsest = level_strides(grid)[-1]
+        coarsest = max(level_strides(grid))
         if any(side % coarsest for side in grid.size):
             raise ValueError(f"with these weights, imgsz must be a multiple of {coarsest:g}")
         height, width = self._placed.image_sizes[image].tolist()
         pixels = read_padded(self._placed.dataset.image_paths[image], (height, width), grid.size)
         model = self.checkpoint.model
-        _, outputs = model(torch.from_numpy(pixels)[None] / 255)
+        colours = torch.from_numpy(pixels)[None] / 255
+        _, outputs = model(colours if _channels(model) == 3 else torch.einsum("bchw,c->bhw", colours, _LUMA)[:, None])
         outputs = outputs.get(self._branch, outputs)
         if "boxes" not in outputs:
             raise ValueError(f"{self.checkpoint.path} has lost its {self._branch} head; use a checkpoint of training")
@@ -86,7 +90,13 @@ def _load(path: Path) -> Any:
         raise ValueError(f"{path} is not a checkpoint that Ultralytics can load: {error}") from error
     if type(model.model[-1]).__name__ not in ("Detect", "v10Detect"):
         raise ValueError(f"{path} has a {type(model.model[-1]).__name__} head; expected a YOLO detection model")
+    if _channels(model) not in (1, 3):
+        raise ValueError(f"{path} takes images of {_channels(model)} channels; expected grey or RGB ones")
     return model
+
+
+def _channels(model: Any) -> int:
+    return next(layer.in_channels for layer in model.modules() if isinstance(layer, torch.nn.Conv2d))
 
 
 def _columns(known: list[str], names: tuple[str, ...]) -> Integers:
@@ -95,5 +105,11 @@ def _columns(known: list[str], names: tuple[str, ...]) -> Integers:
     if len(names) != len(known):
         raise ValueError(
             f"the weights have {len(known)} classes and the data set {len(names)}, and their names do not match"
+        )
+    # A number is no name, but a place that some tools count from 1.
+    if any(name in known and name != own and not name.isdecimal() for name, own in zip(names, known, strict=True)):
+        unknown = next(name for name in names if name not in known)
+        raise ValueError(
+            f"the weights have no class {quoted(unknown)}, and list the others in another order: rename it"
         )
     return np.arange(len(names))
