@@ -160,7 +160,7 @@ def test_a_changed_parameter_does_not_change_the_detector(rule, preset):
 
 def test_the_report_names_the_priors_that_a_rule_was_lent(tmp_path):
     report = da.audit(read(tmp_path, [[PLAIN]]), ["fcos", da.MaxIoU(0.4, 0.3)], SIDE, advice_images=0)
-    assert report.assumptions() == {"MaxIoU": "on the priors of retinanet"}
+    assert report.assumptions() == {"MaxIoU": "priors based on those of retinanet"}
     with pytest.raises(OSError, match="one of the inputs"):
         report.write_json(tmp_path / "set.json")
 

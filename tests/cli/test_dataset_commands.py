@@ -109,11 +109,15 @@ def test_bad_input_is_one_line_and_writes_nothing(capsys, tmp_path, arguments, m
         "audit set.json --image-sizes sizes.csv --csv sizes.csv",
         "audit set.json --weights best.pt --html best.pt",
         "show set.json 0 -o 0.png",
+        "show set.json 0 -o unread.png",
+        "audit set.json --csv train.txt",
     ],
 )
 def test_no_output_replaces_an_input(capsys, tmp_path, arguments):
     Image.new("RGB", (SIDE, SIDE)).save(tmp_path / "0.png")
     (tmp_path / "sizes.csv").write_text("name,width,height\n0.png,128,128")
+    Image.new("RGB", (SIDE, SIDE)).save(tmp_path / "unread.png")
+    (tmp_path / "train.txt").write_text("0.png")
     (tmp_path / "best.pt").write_text("weights")
     if "other" in arguments:
         (tmp_path / "other").mkdir()
@@ -121,7 +125,7 @@ def test_no_output_replaces_an_input(capsys, tmp_path, arguments):
     output = tmp_path / arguments.split()[-1]
     before = output.read_bytes()
     assert main(arguments.split()) == 2
-    assert re.search("cannot write .*: it (is one of the inputs|holds annotations)", capsys.readouterr().err)
+    assert re.search("cannot write .*: it (is one of the inputs|holds annotations|may belong)", capsys.readouterr().err)
     assert output.read_bytes() == before
 
 
@@ -130,6 +134,11 @@ def test_earlier_outputs_are_replaced_and_not_read(tmp_path):
     for size in (SIDE, 2 * SIDE):
         assert main([*arguments, "--imgsz", str(size)]) == 0
         assert json.loads((tmp_path / "a.json").read_text())["settings"]["imgsz"] == size
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
+def test_an_earlier_picture_is_replaced(name):
+    assert [main(["show", *SMALL, "-m", "fcos", "-o", name]) for _ in range(2)] == [0, 0]
 
 
 def share_of(picture, color):

@@ -13,7 +13,6 @@ from detassign.audit.placing import Scaling
 from detassign.audit.results import Result
 from detassign.audit.statistics import Summary, summarise
 from detassign.datasets.dataset import Dataset
-from detassign.datasets.reading import check_not_data
 from detassign.files import written_whole
 
 
@@ -50,7 +49,7 @@ class Audit:
         if self.scaling.scale_range:
             words["scaled"] = "each image scaled by one draw from {:g} to {:g}".format(*self.scaling.scale_range)
         methods = [result.trial.method for result in self.results]
-        lent = {method.name: f"on the priors of {method.priors_of}" for method in methods if method.priors_of}
+        lent = {method.name: f"priors based on those of {method.priors_of}" for method in methods if method.priors_of}
         return lent | {word: words[word] for result in self.results for word in result.trial.conditions}
 
     def write_json(self, path: str | os.PathLike[str]) -> None:
@@ -75,6 +74,8 @@ class Audit:
             write(self, file)
 
     def _written(self, path: Path) -> AbstractContextManager[BinaryIO]:
+        from detassign.audit.outputs.destinations import check_not_data
+
         check_not_data(path, self.dataset)
         return written_whole(path)
 

@@ -13,11 +13,12 @@ from cyclopts import Parameter
 
 from detassign.audit.auditing import NEGLIGIBLE, Assumed, named_apart
 from detassign.audit.methods import Method
+from detassign.audit.outputs.destinations import check_not_data
 from detassign.audit.placing import Scaling
 from detassign.cli.terminal import CommandError, writing
 from detassign.datasets.collector import Progress
 from detassign.datasets.dataset import Dataset
-from detassign.datasets.reading import check_not_data, read_dataset
+from detassign.datasets.reading import read_dataset
 from detassign.files import check_spared
 from detassign.rules.base import Rule
 from detassign.rules.ensure_positives import EnsurePositives

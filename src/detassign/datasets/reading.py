@@ -1,6 +1,5 @@
 """`read_dataset`: recognises the format and runs its reader."""
 
-import errno
 import os
 from importlib import import_module
 from pathlib import Path
@@ -13,7 +12,6 @@ from detassign.datasets.findings import READABLE, DatasetError
 from detassign.datasets.rows import TextTree
 from detassign.datasets.sizes import ImageSizes, size_lookup
 from detassign.datasets.splits import canonical
-from detassign.files import check_spared
 
 FORMATS = ("coco", "yolo", "voc", "visdrone", "dota")
 
@@ -57,13 +55,6 @@ def read_dataset(
     collector = Collector(path, format, None if split is None else canonical(split), progress)
     _reader(format).read(tree, collector)
     return collector.finish(given_size)
-
-
-def check_not_data(output: Path, dataset: Dataset) -> None:
-    """Raises `OSError` if `output` is a file of `dataset`, or any COCO annotations, such as another split's."""
-    check_spared(output, (dataset.path, *dataset.annotation_files, *dataset.image_paths))
-    if os.path.isfile(output) and _reader("coco").holds_annotations(output):
-        raise OSError(errno.EEXIST, "it holds annotations", str(output))
 
 
 def _reader(format: str) -> ModuleType:

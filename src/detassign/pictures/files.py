@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from detassign.files import check_writable, written_whole
 
@@ -27,4 +27,7 @@ def save(figure: Figure, path: Path) -> None:
     check_destination(path)
     with written_whole(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # An image's name may be in any script.
-        figure.savefig(file, format=path.suffix[1:].lower())
+        # The other formats name their maker already. It tells an earlier picture from a data set's photograph.
+        kind = path.suffix[1:].lower()
+        options: dict[str, Any] = {"pil_kwargs": {"comment": "Matplotlib"}} if kind in ("jpg", "jpeg") else {}
+        figure.savefig(file, format=kind, **options)

@@ -1,0 +1,37 @@
+"""Keeps outputs from replacing a data set's files, those of splits that were not read included."""
+
+import errno
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from detassign.datasets.coco import holds_annotations
+from detassign.datasets.dataset import Dataset
+from detassign.datasets.files import head
+from detassign.datasets.images import SUFFIXES, header_size
+from detassign.files import check_spared
+
+_LABEL_SUFFIXES = (".txt", ".xml", ".yaml", ".yml", ".data", ".names")
+_EARLIER_OUTPUT = re.compile(r'Matplotlib|^row,image,source,|^\{"format": "detassign-|^<!DOCTYPE html>')
+
+
+def check_not_data(output: Path, dataset: Dataset) -> None:
+    """Raises `OSError` if `output` was read, is COCO JSON, or may be a label or an image in the set's folder."""
+    check_spared(output, (dataset.path, *dataset.annotation_files, *dataset.image_paths))
+    if not os.path.isfile(output):
+        return
+    if holds_annotations(output):
+        raise OSError(errno.EEXIST, "it holds annotations", str(output))
+    folder = dataset.path if dataset.path.is_dir() else dataset.path.parent
+    if output.parent.resolve().is_relative_to(folder.resolve()) and _may_be_data(output):
+        raise OSError(errno.EEXIST, "it may belong to the data set, in whose folder it is", str(output))
+
+
+def _may_be_data(file: Path) -> bool:
+    if _EARLIER_OUTPUT.search(head(file, 1024)):
+        return False
+    if file.suffix.lower() in SUFFIXES:
+        with suppress(OSError):  # It is no image.
+            return all(header_size(str(file)))
+    return file.suffix.lower() in _LABEL_SUFFIXES
