@@ -18,7 +18,7 @@ def read_photo(path: Path | None, size: tuple[int, int]) -> Photo:
     try:
         with Image.open(path) as image:
             upright = ImageOps.exif_transpose(image).convert("RGB")
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Decoders raise many types, and Ultralytics replaces `open` with its own.
         raise ValueError(f"cannot read the image {path}: {error}") from error
     return np.asarray(upright.resize(size[::-1], Image.Resampling.BILINEAR))
 

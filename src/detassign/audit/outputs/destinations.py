@@ -3,13 +3,12 @@
 import errno
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from detassign.datasets.coco import holds_annotations
 from detassign.datasets.dataset import Dataset
 from detassign.datasets.files import head
-from detassign.datasets.images import SUFFIXES, header_size
+from detassign.datasets.images import SUFFIXES
 from detassign.files import check_spared
 
 _LABEL_SUFFIXES = (".txt", ".xml", ".yaml", ".yml", ".data", ".names")
@@ -29,9 +28,6 @@ def check_not_data(output: Path, dataset: Dataset) -> None:
 
 
 def _may_be_data(file: Path) -> bool:
-    if _EARLIER_OUTPUT.search(head(file, 1024)):
-        return False
-    if file.suffix.lower() in SUFFIXES:
-        with suppress(OSError):  # It is no image.
-            return all(header_size(str(file)))
-    return file.suffix.lower() in _LABEL_SUFFIXES
+    start, suffix = head(file, 1024), file.suffix.lower()
+    is_image = suffix in SUFFIXES and "\0" in start
+    return (is_image or suffix in _LABEL_SUFFIXES) and not _EARLIER_OUTPUT.search(start)
