@@ -22,6 +22,7 @@ from tests.support.running import (
     assign,
     call,
     placed,
+    placed_rule,
 )
 from tests.support.scenes import centres, seeded
 
@@ -153,7 +154,7 @@ def test_from_padded_gives_the_same_result(name, backend):
     scene = placed(scene.replace(boxes=boxes, labels=labels, valid=valid), backend)
     objects = da.Objects.from_padded(scene.boxes.view(3, 3, 4), scene.labels.view(3, 3), scene.valid.view(3, 3))
     with da.backend(backend):
-        assignment = rule_of(name)(scene.priors(), objects, scene.predictions())
+        assignment = placed_rule(rule_of(name), scene.boxes.device)(scene.priors(), objects, scene.predictions())
     assert_close(Result.of(assignment), result_of(name, backend).renumbered(slots))
 
 

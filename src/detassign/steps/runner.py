@@ -38,7 +38,10 @@ class Traced:
         named = dict(zip(SIZES, sizes, strict=True))
         return [[named[size] if isinstance(size, str) else size for size in output.shape] for output in self.outputs]
 
-    def __call__(self, inputs: dict[str, Tensor], sizes: tuple[int, ...], device: torch.device) -> dict[str, Tensor]:
+    def __call__(
+        self, inputs: dict[str, Tensor], sizes: tuple[int, ...], device: torch.device, is_first: bool = True
+    ) -> dict[str, Tensor]:
+        """Only a call's first plan raises for a GPU's faults. A later one might find the call's own, or not yet."""
         backend = backends.backend_for(device)
         if backend not in self._programs:
             self._programs[backend] = backends.build(backend, self.plan)
@@ -52,7 +55,7 @@ class Traced:
             return outputs
         # Only Triton runs ahead of the device. The others have the answer already.
         watch = faults.watch(device) if backend == "triton" and device.type == "cuda" else None
-        if watch:
+        if watch and is_first:
             watch.raise_if_seen()
         record = watch.record.expand(sizes[0], -1) if watch else faults.blank(sizes[0], device)
         tensors[faults.RECORD.name] = record
@@ -80,7 +83,8 @@ def run(rule: Hashable, batch: Batch, recipe: str = "recipe", admits: bool = Tru
         except TypeError:
             check_hashable(rule)
             raise
-        outputs = traced({name: batch.checked(name) for name in traced.inputs}, batch.sizes, batch.device)
+        inputs = {name: batch.checked(name) for name in traced.inputs}
+        outputs = traced(inputs, batch.sizes, batch.device, not batch.checked_by)
     if admits:
         batch.checked_by.append(recipe)
     if batch.amendment is not None and "matched" in outputs:
