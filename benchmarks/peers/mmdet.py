@@ -17,11 +17,22 @@ def mock_extension() -> None:
     sys.modules.setdefault("mmcv._ext", mock.MagicMock())
 
 
+def _focal_loss_in_pytorch(logits: Tensor, labels: Tensor, *args: Any, **keywords: Any) -> Tensor:
+    from mmdet.models.losses.focal_loss import py_sigmoid_focal_loss
+
+    return py_sigmoid_focal_loss(
+        logits, torch.nn.functional.one_hot(labels, logits.shape[1] + 1)[:, :-1], *args, **keywords
+    )
+
+
 def build(registry: str, config: dict[str, Any]) -> Any:
     mock_extension()
     import mmdet.registry
+    from mmdet.models.losses import focal_loss
     from mmengine import ConfigDict, DefaultScope
 
+    # On a GPU its focal loss would call the stand-in, and give nonsense.
+    focal_loss.sigmoid_focal_loss = _focal_loss_in_pytorch
     with DefaultScope.overwrite_default_scope("mmdet"):
         return getattr(mmdet.registry, registry).build(ConfigDict(config))
 
