@@ -13,7 +13,6 @@ from cyclopts import Parameter
 
 from detassign.audit.auditing import NEGLIGIBLE, Assumed, named_apart
 from detassign.audit.methods import Method
-from detassign.audit.outputs.destinations import check_not_data
 from detassign.audit.placing import Scaling
 from detassign.cli.terminal import CommandError, writing
 from detassign.datasets.collector import Progress
@@ -51,6 +50,8 @@ class Reading:
 
     def read(self, path: Path, progress: Progress, outputs: Iterable[Path] = ()) -> Dataset:
         """Refuses `outputs` that would replace a file of the data set."""
+        from detassign.audit.outputs.destinations import check_not_data  # It loads the COCO reader.
+
         dataset = read_dataset(path, self.format, self.split, self.image_sizes, progress=progress)
         for output in outputs:
             with writing(output):

@@ -74,7 +74,8 @@ def is_in(tree: Tree) -> bool:
 
 
 def holds_annotations(file: Path) -> bool:
-    return _is_coco(head(file, 2**20))
+    start = head(file, 2**20)
+    return start.lstrip().startswith("{") and _TELLING_KEY.search(start) is not None
 
 
 def read(tree: Tree, into: Collector) -> None:
@@ -100,10 +101,6 @@ def _files(tree: Tree) -> list[Path]:
         others = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")
         return [file for file in files if not file.name.startswith(others)]
     return files
-
-
-def _is_coco(start: str) -> bool:
-    return start.lstrip().startswith("{") and _TELLING_KEY.search(start) is not None
 
 
 def _read_file(file: Path, splits: tuple[str, ...], into: Collector) -> None:

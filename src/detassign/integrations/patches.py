@@ -39,7 +39,9 @@ class Patch:
         parts = set(model.modules())
         found = {vars(part)[_ATTRIBUTE]: part for part in model.modules() if _ATTRIBUTE in vars(part)}
         # In a patched model, another patch is that of a part which was copied, and serves nothing else.
-        for patch, part in () if any(patch.model is model for patch in found) else found.items():
+        if any(patch.model is model for patch in found):
+            return list(found)
+        for patch, part in found.items():
             if patch.model not in parts and not parts >= patch._changed_parts():
                 raise ValueError(
                     f"the {type(part).__name__} was patched as one part of a {type(patch.model).__name__}: "

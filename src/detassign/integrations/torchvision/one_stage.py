@@ -61,7 +61,9 @@ class OneStagePatch(DetectorPatch):
     def check_parts(self) -> None:
         """The head may be inside wrappers by now, such as FSDP's, whose classes have no `compute_loss`."""
         super().check_parts()
-        for part in self.model.get_submodule("head").modules() if self._head_losses else ():
+        if not self._head_losses:
+            return
+        for part in self.model.get_submodule("head").modules():
             if getattr(type(part), "compute_loss", None) not in (None, *self._head_losses):
                 raise UnsupportedError(f"{type(part).__name__} has its own compute_loss, which the patch would bypass")
 
